@@ -1,0 +1,1 @@
+"""The Outlay daemon. Clients reach it over its socket and never import it."""

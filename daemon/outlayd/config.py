@@ -1,0 +1,160 @@
+"""config.toml: its shape, and reading it with errors that name the file and the key."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+
+import msgspec
+from msgspec import Meta, Struct
+
+from outlay_protocol import amounts
+from outlay_protocol.errors import Refusal
+
+Api = Literal["openai-chat", "openai-responses", "anthropic"]
+Typed = int | str  # an amount as typed; a TOML float arrives as its text, so no digit is lost
+Positive = Annotated[int, Meta(ge=1, le=10**9)]
+
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class ProviderConfig(Table):
+    """A server of your own, or changes to a built-in provider."""
+
+    api: Api | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    api_key_command: str | None = None
+
+
+class UsdPerMillion(Table):
+    input: Typed
+    output: Typed
+    cache_read: Typed | None = None
+    cache_write: Typed | None = None
+
+
+class ModelConfig(Table):
+    usd_per_million: UsdPerMillion | None = None
+    context_tokens: Positive | None = None
+    max_output_tokens: Positive | None = None
+
+
+class PresetConfig(Table):
+    depth: Typed | None = None
+    children: Typed | None = None
+    tokens: Typed | None = None
+    usd: Typed | None = None
+    time: Typed | None = None
+
+
+class Config(Table):
+    model: str | None = None
+    helper_model: str | None = None
+    parallel: Annotated[int, Meta(ge=1, le=10_000)] = 8
+    budget: Typed | list[Typed] | None = None
+    helper_budget: Typed | None = None
+    helper_floor: Typed | None = None
+    helper_ceiling: Typed | None = None
+    preset: str = "normal"
+    pause_timeout: Typed = "7d"
+    providers: dict[str, ProviderConfig] = {}
+    models: dict[str, ModelConfig] = {}
+    presets: dict[str, PresetConfig] = {}
+
+    @property
+    def budgets(self) -> list[Typed]:
+        if self.budget is None:
+            return []
+        return self.budget if isinstance(self.budget, list) else [self.budget]
+
+
+PRESET_UNITS: dict[str, amounts.Unit] = {
+    "depth": "count",
+    "children": "count",
+    "tokens": "tokens",
+    "usd": "usd",
+    "time": "time",
+}
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise Refusal("bad_config", f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Refusal("bad_config", f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def load(path: Path) -> Config:
+    return parse(read_text(path), path)
+
+
+def parse(text: str, path: Path) -> Config:
+    try:
+        tables = tomllib.loads(text, parse_float=lambda digits: f"{Decimal(digits):f}"[:80])
+        _refuse_unknown_keys(tables, Config, "")
+        config = msgspec.convert(tables, Config)
+        _check_amounts(config)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, Refusal) as error:
+        raise Refusal("bad_config", f"{path}: {str(error).replace('`$.', '`')}") from None
+    return config
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Say where a refused value came from."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(refusal.code, f"{place}: {refusal.message}") from None
+
+
+def _refuse_unknown_keys(value: object, kind: Any, place: str) -> None:
+    """msgspec would too, but without the table's name or the key that was meant."""
+    if not isinstance(value, dict):
+        return
+    if get_origin(kind) is dict:
+        for name, table in value.items():
+            quoted = name if re.fullmatch(r"[\w-]+", name) else f'"{name}"'
+            _refuse_unknown_keys(table, get_args(kind)[1], f"{place}{quoted}.")
+        return
+    for struct in (kind, *get_args(kind)):
+        if isinstance(struct, type) and issubclass(struct, Table):
+            fields = get_type_hints(struct)
+            for key, inner in value.items():
+                if key not in fields:
+                    near = difflib.get_close_matches(key, fields, n=1)
+                    hint = f"did you mean `{near[0]}`?" if near else f"known: {', '.join(fields)}"
+                    raise Refusal("bad_config", f"unknown key `{place}{key}`; {hint}")
+                _refuse_unknown_keys(inner, fields[key], f"{place}{key}.")
+
+
+def _check_amounts(config: Config) -> None:
+    def check(key: str, parser: Callable[..., object], typed: object, *unit: amounts.Unit) -> None:
+        if typed is not None:
+            with naming(f"`{key}`"):
+                parser(typed, *unit)
+
+    check("budget", amounts.parse_budget, config.budgets)
+    check("helper_budget", amounts.parse_pool, config.helper_budget)
+    check("helper_floor", amounts.parse_limit, config.helper_floor, "tokens")
+    check("helper_ceiling", amounts.parse_limit, config.helper_ceiling, "tokens")
+    check("pause_timeout", amounts.parse_limit, config.pause_timeout, "time")
+    for name, preset in config.presets.items():
+        for key, unit in PRESET_UNITS.items():
+            parser = amounts.parse if unit == "count" else amounts.parse_limit
+            check(f"presets.{name}.{key}", parser, getattr(preset, key), unit)
+    for name, model in config.models.items():
+        if model.usd_per_million:
+            for key, price in msgspec.structs.asdict(model.usd_per_million).items():
+                check(f'models."{name}".usd_per_million.{key}', amounts.parse, price, "usd")

@@ -1,0 +1,1 @@
+"""Model providers: who they are, what they charge, and how to speak to them."""

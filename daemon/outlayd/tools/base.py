@@ -1,0 +1,73 @@
+"""What a tool is. A tool's failure is a result for the model, never the end of a run."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+Access = Literal["read-only", "ask", "workspace", "full"]
+Effect = Literal["read", "write", "command"]
+
+
+class ToolError(Exception):
+    """Its message goes to the model as the call's result, and says what to do instead."""
+
+
+class Output(Struct, frozen=True):
+    text: str
+    is_error: bool = False
+    seen: tuple[str, str] | None = None  # a file's real path, and a stamp of how it now stands
+    changed: str | None = None  # the path that was written, relative to the directory
+    diff: str | None = None  # bounded, for clients to show
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """Where one session's tools act."""
+
+    directory: Path  # with links resolved
+    access: Access
+    hidden: tuple[Path, ...]  # Outlay's config, state and socket, with links resolved
+    environment: Mapping[str, str]  # the client's, without provider keys
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    workspace: Workspace
+    run: str
+    seen: Mapping[str, str]  # every `Output.seen` that this conversation has had, the latest last
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Raw  # a JSON Schema
+    effect: Effect
+    parse: Callable[[str], Any]  # the model's JSON text to arguments; raises ToolError
+    run: Callable[[Context, Any], Awaitable[Output]]  # raises ToolError
+
+
+def schema_of(arguments: type[Struct]) -> Raw:
+    """A struct's JSON Schema, without the parts that would only cost tokens."""
+    schema = msgspec.json.schema_components([arguments])[1][arguments.__name__]
+    kept = {key: schema[key] for key in ("type", "properties", "required")}
+    for field in kept["properties"].values():
+        if field.get("default", ...) is None:
+            del field["default"]
+    return Raw(msgspec.json.encode(kept))
+
+
+def parser_of(arguments: type[Struct]) -> Callable[[str], Any]:
+    decode = msgspec.json.Decoder(arguments, strict=False).decode
+
+    def parse(text: str) -> Any:
+        try:
+            return decode(text.strip() or "{}")
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ToolError(f"Bad arguments: {error}") from None
+
+    return parse
