@@ -11,6 +11,8 @@ from msgspec import Raw, Struct
 Access = Literal["read-only", "ask", "workspace", "full"]
 Effect = Literal["read", "write", "command"]
 
+OUTPUT_BYTES_MAX = 24_000  # a result is paid for again on every later call of its conversation
+
 
 class ToolError(Exception):
     """Its message goes to the model as the call's result, and says what to do instead."""
@@ -71,3 +73,30 @@ def parser_of(arguments: type[Struct]) -> Callable[[str], Any]:
             raise ToolError(f"Bad arguments: {error}") from None
 
     return parse
+
+
+def built_in(
+    name: str,
+    description: str,
+    arguments: type[Struct],
+    effect: Effect,
+    run: Callable[[Context, Any], Awaitable[Output]],
+) -> Tool:
+    schema = msgspec.json.decode(schema_of(arguments))
+    for field in schema["properties"].values():
+        if "anyOf" in field:  # that it may be left out, `required` already says
+            field.update(next(kind for kind in field.pop("anyOf") if kind["type"] != "null"))
+    parameters = Raw(msgspec.json.encode(schema))
+    return Tool(name, description, parameters, effect, parser_of(arguments), run)
+
+
+def printable(text: str) -> str:
+    """Text that can be stored and sent, even if it holds a file name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def clipped(text: str, bytes_max: int = OUTPUT_BYTES_MAX) -> str:
+    data = text.encode(errors="backslashreplace")
+    if len(data) <= bytes_max:
+        return data.decode()
+    return f"{data[:bytes_max].decode(errors='ignore')}\n[Cut: {len(data) - bytes_max} more bytes]"

@@ -1,0 +1,96 @@
+"""read_file: a bounded window on a UTF-8 file of any size."""
+
+import codecs
+import hashlib
+import io
+import os
+from typing import BinaryIO
+
+import trio
+from msgspec import Struct
+
+from outlayd.tools import paths
+from outlayd.tools.base import OUTPUT_BYTES_MAX, Context, Output, ToolError, Workspace
+
+WHOLE_BYTES_MAX = 8_000_000  # a larger file is read in place, and cannot be edited
+
+
+class ReadFile(Struct, frozen=True, forbid_unknown_fields=True):
+    path: str
+    start: int | None = None
+    end: int | None = None
+    skip_bytes: int | None = None
+
+
+async def read_file(context: Context, arguments: ReadFile) -> Output:
+    return await trio.to_thread.run_sync(read, context.workspace, arguments, abandon_on_cancel=True)
+
+
+def read(workspace: Workspace, arguments: ReadFile) -> Output:
+    with paths.explained(arguments.path):
+        real = paths.resolve(workspace, arguments.path)
+        with paths.open_regular(real) as file:
+            if (data := whole(file)) is None:
+                return Output(_window(file, arguments))
+    return Output(_window(io.BytesIO(data), arguments), seen=(real, stamp(data)))
+
+
+def whole(file: BinaryIO) -> bytes | None:
+    return file.read() if os.fstat(file.fileno()).st_size <= WHOLE_BYTES_MAX else None
+
+
+def stamp(data: bytes) -> str:
+    """Of the content, as clocks are too coarse and `touch` changes nothing that matters."""
+    return hashlib.blake2b(data, digest_size=8).hexdigest()
+
+
+def text_of(data: bytes, path: str, *, first_line: int = 1, final: bool = True) -> str:
+    """Unless `final`, a character that the end of `data` cuts in two is left out."""
+    if b"\0" in data:
+        raise ToolError(f"{path} is not UTF-8 text: it has NUL bytes, as binary and UTF-16 do.")
+    try:
+        return codecs.utf_8_decode(data, "strict", final)[0]
+    except UnicodeDecodeError as error:
+        line = first_line + data.count(b"\n", 0, error.start)
+        raise ToolError(
+            f"{path} is not UTF-8 text: byte {data[error.start]:#x} on line {line}. "
+            "If it is text in another encoding, convert it with iconv."
+        ) from None
+
+
+def _window(file: BinaryIO, arguments: ReadFile) -> str:
+    start, end, skip = arguments.start or 1, arguments.end, arguments.skip_bytes or 0
+    if start < 1 or not 0 <= skip < 2**60 or (end is not None and end < start):
+        raise ToolError("Give 1 <= start <= end, and a skip_bytes that is not negative.")
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if file.read(3) != codecs.BOM_UTF8:
+        file.seek(0)
+    if file.tell() == size:
+        return "[Empty file]"
+    _pass_lines(file, start - 1)
+    offset = file.seek(skip, os.SEEK_CUR)
+    data = file.read(OUTPUT_BYTES_MAX)
+    if not data:
+        raise ToolError(f"{arguments.path} ends before that.")
+
+    lines = data.count(b"\n")
+    if end is not None and end - start < lines:
+        data = data.removesuffix(data.split(b"\n", end - start + 1)[-1])
+    elif offset + len(data) < size:
+        if lines:
+            text = text_of(data[: data.rindex(b"\n") + 1], arguments.path, first_line=start)
+            return f"{text}[Cut. The file has {size} bytes; read on with start={start + lines}]"
+        text = text_of(data, arguments.path, first_line=start, final=False)
+        skip += len(text.encode())
+        return f"{text}\n[Cut in a long line; read on with start={start}, skip_bytes={skip}]"
+    return text_of(data, arguments.path, first_line=start)
+
+
+def _pass_lines(file: BinaryIO, count: int) -> None:
+    while count and (chunk := file.read(1 << 16)):
+        trio.from_thread.check_cancelled()
+        passed = min(count, chunk.count(b"\n"))
+        count -= passed
+        if not count:
+            file.seek(-len(chunk.split(b"\n", passed)[-1]), os.SEEK_CUR)

@@ -1,0 +1,131 @@
+"""list_files and search.
+
+ripgrep is fast because it walks in parallel, in no fixed order. So both tools first take the names
+of all the files that match, keeping only those that sort first, and search then reads lines from
+just these. The same tree always gives the same result, in bounded memory.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+
+import trio
+from msgspec import Struct
+
+from outlayd.tools import paths
+from outlayd.tools.base import OUTPUT_BYTES_MAX, Context, Output, ToolError, Workspace, printable
+from outlayd.tools.ripgrep import regex_of, ripgrep
+
+FILES_MAX = 1000
+TIMEOUT_S = 30
+_LINES = ("--threads=1", "--heading", "--with-filename", "--line-number")
+_LONG_LINES = ("--max-columns=300", "--max-columns-preview")
+
+
+class ListFiles(Struct, frozen=True, forbid_unknown_fields=True):
+    pattern: str
+    path: str | None = None
+
+
+class Search(Struct, frozen=True, forbid_unknown_fields=True):
+    pattern: str
+    path: str | None = None
+    glob: str | None = None
+
+
+async def list_files(context: Context, arguments: ListFiles) -> Output:
+    with _guarded(arguments.path, arguments.pattern):
+        names, total = await _files(context.workspace, arguments.path, arguments.pattern, "--files")
+    if not total:
+        return Output("No files match.")
+    lines = _fitting([printable(name) for name in names])
+    if len(lines) < total:
+        lines.append(f"[Cut: {len(lines)} of {total} files. Narrow the pattern or path]")
+    return Output("\n".join(lines))
+
+
+async def search(context: Context, arguments: Search) -> Output:
+    workspace = context.workspace
+    matching = ("--crlf", "--regexp", arguments.pattern)
+    found = bytearray()
+    with _guarded(arguments.path, arguments.pattern, arguments.glob):
+        names, total = await _files(
+            workspace, arguments.path, arguments.glob, "--files-with-matches", *matching
+        )
+        if not total:
+            return Output("No matches.")
+        first = _fitting(names)
+        options = (*_LINES, *_LONG_LINES, *matching, "--", *first)
+        async with ripgrep(workspace, str(workspace.directory), *options) as process:
+            assert process.stdout
+            async for chunk in process.stdout:
+                found += chunk
+                if len(found) > 2 * OUTPUT_BYTES_MAX:
+                    break
+    text = found.decode(errors="backslashreplace").replace("\r\n", "\n")
+    every = text.removesuffix("\n").split("\n")
+    lines = _fitting(every)
+    if len(lines) < len(every) or len(first) < total:
+        lines.append(f"[Cut. Files that match: {total}. Narrow the pattern, path or glob]")
+    return Output("\n".join(lines))
+
+
+@contextmanager
+def _guarded(path: str | None, *patterns: str | None) -> Iterator[None]:
+    if any("\0" in pattern or len(pattern) > 10_000 for pattern in patterns if pattern):
+        raise ToolError("The pattern is too long or has a NUL character.")
+    with trio.move_on_after(TIMEOUT_S) as timer, paths.explained(path or "."):
+        yield
+    if timer.cancelled_caught:
+        raise ToolError(f"Gave up after {TIMEOUT_S} s. Narrow the path.")
+
+
+def _fitting(lines: list[str]) -> list[str]:
+    size = 0
+    for count, line in enumerate(lines):
+        size += len(os.fsencode(line)) + 1
+        if size > OUTPUT_BYTES_MAX:
+            return lines[:count]
+    return lines
+
+
+async def _files(
+    workspace: Workspace, path: str | None, glob: str | None, *options: str
+) -> tuple[list[str], int]:
+    """The first of the files that ripgrep names, and how many there are."""
+    folder, scope = await trio.to_thread.run_sync(_scope, workspace, path or ".")
+    prefix, off_limits = paths.as_folder(folder), paths.off_limits(workspace)
+    names: list[str] = []
+    total, rest = 0, b""
+    async with AsyncExitStack() as stack:
+        walk = ripgrep(workspace, folder, "--null", "--hidden", "--glob=!.git", *options, *scope)
+        found = (await stack.enter_async_context(walk)).stdout
+        if glob and glob not in (".", "./"):
+            assert isinstance(found, trio.lowlevel.FdStream)
+            regex = regex_of(glob.removeprefix("!").removeprefix(prefix))
+            sense = "--invert-match" if glob.startswith("!") else "--no-invert-match"
+            keep = ("--null-data", "--encoding=none", sense, "--regexp", regex, "-")
+            os.set_blocking(found.fileno(), True)  # trio had set it up to read it itself
+            sieve = ripgrep(workspace, folder, *keep, stdin=found.fileno())
+            found = (await stack.enter_async_context(sieve)).stdout
+        assert found
+        async for chunk in found:
+            *complete, rest = (rest + chunk).split(b"\0")
+            batch = (prefix + os.fsdecode(name) for name in complete)
+            allowed = [real for real in batch if not f"{real}/".lower().startswith(off_limits)]
+            total += len(allowed)
+            names = sorted(names + allowed)[:FILES_MAX]
+    return [paths.shown(workspace, real) for real in names], total
+
+
+def _scope(workspace: Workspace, path: str) -> tuple[str, list[str]]:
+    """The folder to work in, and the arguments that say what to walk there."""
+    real = paths.resolve(workspace, path)
+    if not os.path.isdir(real):
+        paths.open_regular(real).close()
+        folder, name = os.path.split(real)
+        return folder, ["--", name]
+    # Inside a repository, that option would also apply the ignore files of folders above it.
+    in_git = any(os.path.exists(above / ".git") for above in (Path(real), *Path(real).parents))
+    return real, [] if in_git else ["--no-require-git"]
