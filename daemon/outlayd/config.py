@@ -31,6 +31,9 @@ class ProviderConfig(Table):
     base_url: str | None = None
     api_key_env: str | None = None
     api_key_command: str | None = None
+    output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    prompt_caching: bool | None = None
+    timeout: Typed | None = None
 
 
 class UsdPerMillion(Table):
@@ -44,6 +47,7 @@ class ModelConfig(Table):
     usd_per_million: UsdPerMillion | None = None
     context_tokens: Positive | None = None
     max_output_tokens: Positive | None = None
+    output_margin_tokens: Annotated[int, Meta(ge=0, le=10**9)] | None = None
 
 
 class PresetConfig(Table):
@@ -154,6 +158,8 @@ def _check_amounts(config: Config) -> None:
         for key, unit in PRESET_UNITS.items():
             parser = amounts.parse if unit == "count" else amounts.parse_limit
             check(f"presets.{name}.{key}", parser, getattr(preset, key), unit)
+    for name, provider in config.providers.items():
+        check(f"providers.{name}.timeout", amounts.parse, provider.timeout, "time")
     for name, model in config.models.items():
         if model.usd_per_million:
             for key, price in msgspec.structs.asdict(model.usd_per_million).items():

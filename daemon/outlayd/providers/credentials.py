@@ -1,0 +1,168 @@
+"""Keys and proxy settings: found in a client's environment, held in memory, never shown."""
+
+import base64
+import contextlib
+import hashlib
+import ipaddress
+import os
+import signal
+import subprocess
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import trio
+from msgspec import Struct
+
+from outlay_protocol.errors import Refusal
+
+KEY_COMMAND = "api_key_command"
+KEY_COMMAND_TIMEOUT_S = 30
+_KEY_BYTES_MAX = 16_384
+_SECRET_CHARS_MIN = 4  # hiding anything shorter would only garble a message
+
+
+class Route(NamedTuple):
+    """How to reach a server."""
+
+    proxy: str | None = None
+    ca_file: str | None = None
+    ca_folder: str | None = None
+
+
+class Credentials(Struct, frozen=True):
+    key: str = ""
+    login: str = ""  # user:password from the base URL
+    query: str = ""  # from the base URL, where some gateways want a key
+    route: Route = Route()
+
+    def __repr__(self) -> str:
+        return "Credentials(...)"
+
+    def __rich_repr__(self) -> list[tuple[str, object]]:
+        return []
+
+    @property
+    def digest(self) -> str | None:
+        """Recognises the same secrets after a restart. None where there are none."""
+        secrets = (self.key, self.login, self.query)
+        if not any(secrets):
+            return None
+        return hashlib.sha256("\0".join(("outlay", *secrets)).encode()).hexdigest()[:32]
+
+    @property
+    def authorization(self) -> str | None:
+        if self.key:
+            return f"Bearer {self.key}"
+        return f"Basic {base64.b64encode(self.login.encode()).decode()}" if self.login else None
+
+    def redact(self, text: str) -> str:
+        """Servers quote what they were sent."""
+        proxy_login = (self.route.proxy or "").rpartition("@")[0].rpartition("/")[2]
+        secrets = [
+            (self.authorization or "").partition(" ")[2],
+            self.login.partition(":")[2],
+            unquote(proxy_login.partition(":")[2]),
+            *(field.rpartition("=")[2] for field in self.query.split("&")),
+        ]
+        for secret in secrets:
+            if len(secret) >= _SECRET_CHARS_MIN:
+                text = text.replace(secret, "[hidden]")
+        return text
+
+
+def login_of(url: SplitResult) -> str:
+    if not (url.username or url.password):
+        return ""
+    return f"{unquote(url.username or '')}:{unquote(url.password or '')}"
+
+
+def first_set(names: tuple[str, ...], environment: Mapping[str, str]) -> tuple[str, str] | None:
+    """The first of these variables that is not blank, and its value."""
+    for name in names:
+        if value := environment.get(name, "").strip():
+            return name, value
+    return None
+
+
+def checked_key(key: str, source: str) -> str:
+    if not (key.isascii() and key.isprintable()) or len(key) > _KEY_BYTES_MAX:
+        raise Refusal("no_key", f"{source} does not give a key: a key is one line of plain ASCII")
+    return key
+
+
+async def key_from_command(command: str, environment: Mapping[str, str], place: str) -> str:
+    """The first line that the command prints. Nothing it prints is ever quoted."""
+
+    def refusal(problem: str) -> Refusal:
+        return Refusal("no_key", f"{place} {problem}; run it in a terminal to see why")
+
+    try:
+        process = await trio.lowlevel.open_process(
+            ["/bin/sh", "-c", command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+            start_new_session=True,
+        )
+    except (OSError, ValueError):
+        raise refusal("could not start") from None
+    assert process.stdout is not None
+    output = b""
+    try:
+        with trio.fail_after(KEY_COMMAND_TIMEOUT_S):
+            # An agent that the command leaves behind may keep the pipe open for ever.
+            while b"\n" not in output.lstrip() and len(output) <= _KEY_BYTES_MAX:
+                if not (more := await process.stdout.receive_some()):
+                    break
+                output += more
+            if len(output) > _KEY_BYTES_MAX:
+                raise refusal("printed too much for a key")
+            await process.wait()
+    except trio.TooSlowError:
+        raise refusal(f"did not finish in {KEY_COMMAND_TIMEOUT_S}s") from None
+    finally:
+        with trio.CancelScope(shield=True):
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+            await process.stdout.aclose()
+    if process.returncode:
+        raise refusal(f"exited with status {process.returncode}")
+    if not output.strip():
+        raise refusal("printed nothing")
+    return checked_key(output.strip().splitlines()[0].strip().decode(errors="replace"), place)
+
+
+def route_to(url: str, environment: Mapping[str, str], *, direct_if_local: bool = False) -> Route:
+    """The proxy and the trusted certificates that this environment sets for `url`."""
+
+    def setting(*names: str) -> str | None:
+        found = first_set(names, environment)
+        return found[1] if found else None
+
+    parts = urlsplit(url)
+    scheme, host = parts.scheme, parts.hostname or ""
+    proxy = setting(f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    exempt = (setting("no_proxy", "NO_PROXY") or "").lower().replace(",", " ").split()
+    if direct_if_local:
+        exempt += ["localhost", "127.0.0.0/8", "::1"]
+    port = parts.port or (443 if scheme == "https" else 80)
+    if proxy and any(_exempts(entry, host, port) for entry in exempt):
+        proxy = None
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
+    return Route(proxy, setting("SSL_CERT_FILE"), setting("SSL_CERT_DIR"))
+
+
+def _exempts(entry: str, host: str, port: int) -> bool:
+    """Whether one entry of NO_PROXY covers the host: `*`, a domain, an address or a network."""
+    if entry == "*":
+        return True
+    name = entry.removesuffix(f":{port}").strip("[]").lstrip("*.")
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False)
+    except ValueError:
+        return host == name or host.endswith(f".{name}")
