@@ -58,6 +58,24 @@ class PresetConfig(Table):
     time: Typed | None = None
 
 
+class McpConfig(Table):
+    """An MCP server. `${NAME}` in `env` and `headers` stands for an environment variable."""
+
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: Annotated[str, Meta(pattern="^https?://")] | None = None
+    headers: dict[str, str] = {}
+    tools: list[str] | None = None  # the only ones to offer
+    timeout_s: Positive = 120
+
+    def __post_init__(self) -> None:
+        local = self.command and not (self.url or self.headers)
+        remote = self.url and not (self.command or self.args or self.env)
+        if not (local or remote):
+            raise ValueError("give either `command` (with `args`, `env`) or `url` (with `headers`)")
+
+
 class Config(Table):
     model: str | None = None
     helper_model: str | None = None
@@ -71,6 +89,7 @@ class Config(Table):
     providers: dict[str, ProviderConfig] = {}
     models: dict[str, ModelConfig] = {}
     presets: dict[str, PresetConfig] = {}
+    mcp: dict[str, McpConfig] = {}
 
     @property
     def budgets(self) -> list[Typed]:

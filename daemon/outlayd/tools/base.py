@@ -63,7 +63,7 @@ def schema_of(arguments: type[Struct]) -> Raw:
     return Raw(msgspec.json.encode(kept))
 
 
-def parser_of(arguments: type[Struct]) -> Callable[[str], Any]:
+def parser_of(arguments: type[Struct] | type[dict[str, Any]]) -> Callable[[str], Any]:
     decode = msgspec.json.Decoder(arguments, strict=False).decode
 
     def parse(text: str) -> Any:

@@ -6,6 +6,7 @@ command puts in its way between the two leads nowhere.
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -47,7 +48,9 @@ CREDENTIALS = (
     ".terraform.d/credentials.tfrc.json",
     ".vault-token",
 )
-_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
+_GIT_SETTINGS = ("hooks", "config", "config.worktree", "commondir", "modules", "worktrees")
+UNFOLLOWED = os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
+_FOLDER = UNFOLLOWED | os.O_DIRECTORY
 
 
 def as_folder(path: str) -> str:
@@ -93,6 +96,28 @@ def resolve(workspace: Workspace, path: str) -> str:
         raise ToolError(printable(f"{path} leads outside the session's directory, {directory}."))
     if as_folder(real).lower().startswith(off_limits(workspace)):
         raise ToolError(printable(f"{path} is private, and no file tool can reach it."))
+    return real
+
+
+def read_only(workspace: Workspace) -> list[str]:
+    """What lies in the directory and is later run outside the sandbox, by git or by Outlay."""
+    directory = str(workspace.directory)
+    git = os.path.join(directory, ".git")
+    parts = [os.path.join(git, name) for name in _GIT_SETTINGS]
+    # A link cannot be mounted over, so only a read-only folder keeps it from being replaced.
+    if not os.path.isdir(git) or any(map(os.path.islink, parts)):
+        parts.append(git)
+    reals = map(os.path.realpath, (*parts, sys.prefix, sys.base_prefix))
+    return [real for real in reals if within(real, directory) and real != directory]
+
+
+def resolve_to_write(workspace: Workspace, path: str) -> str:
+    real = resolve(workspace, path)
+    if workspace.access != "full" and (
+        ".git" in shown(workspace, real).lower().split("/")
+        or any(within(real.lower(), kept.lower()) for kept in read_only(workspace))
+    ):
+        raise ToolError(f"{path} is read-only: it belongs to git, or to Outlay's installation.")
     return real
 
 

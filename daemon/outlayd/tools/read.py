@@ -13,6 +13,7 @@ from outlayd.tools import paths
 from outlayd.tools.base import OUTPUT_BYTES_MAX, Context, Output, ToolError, Workspace
 
 WHOLE_BYTES_MAX = 8_000_000  # a larger file is read in place, and cannot be edited
+EMPTY = "[Empty file]"
 
 
 class ReadFile(Struct, frozen=True, forbid_unknown_fields=True):
@@ -67,7 +68,7 @@ def _window(file: BinaryIO, arguments: ReadFile) -> str:
     if file.read(3) != codecs.BOM_UTF8:
         file.seek(0)
     if file.tell() == size:
-        return "[Empty file]"
+        return EMPTY
     _pass_lines(file, start - 1)
     offset = file.seek(skip, os.SEEK_CUR)
     data = file.read(OUTPUT_BYTES_MAX)

@@ -1,4 +1,4 @@
-"""Running ripgrep. Text from the model reaches it only after `--regexp` or `--`."""
+"""Running ripgrep. Text from the model reaches it only after `--regexp` or `./`."""
 
 import os
 import re
@@ -31,7 +31,11 @@ def _binary() -> str:
 
 @asynccontextmanager
 async def ripgrep(
-    workspace: Workspace, folder: str, *arguments: str, stdin: int = subprocess.DEVNULL
+    workspace: Workspace,
+    folder: str,
+    *arguments: str,
+    stdin: int = subprocess.DEVNULL,
+    pass_fds: tuple[int, ...] = (),
 ) -> AsyncIterator[trio.Process]:
     """ripgrep at work in a folder. Leaving the block ends it; if it complained, that is raised."""
     binary = await trio.to_thread.run_sync(_binary)
@@ -41,6 +45,7 @@ async def ripgrep(
         cwd=folder,
         env={key: workspace.environment[key] for key in keys if key in workspace.environment},
         stdin=stdin,
+        pass_fds=pass_fds,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
     )
@@ -79,7 +84,7 @@ def regex_of(glob: str) -> str:
     if depth:
         raise ToolError("The glob has a { without its }.")
     contents = "" if "*" in glob.rpartition("/")[2] else "(?s-u:/.*)?"  # it may name a folder
-    return rf"\A{regex}{contents}\z"
+    return f"^{regex}{contents}$"
 
 
 def _literal(text: str) -> str:

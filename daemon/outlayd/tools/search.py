@@ -6,8 +6,9 @@ just these. The same tree always gives the same result, in bounded memory.
 """
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -19,7 +20,9 @@ from outlayd.tools.ripgrep import regex_of, ripgrep
 
 FILES_MAX = 1000
 TIMEOUT_S = 30
-_LINES = ("--threads=1", "--heading", "--with-filename", "--line-number")
+_OPEN_FILES_MAX = 32
+_batches = trio.CapacityLimiter(4)  # or many searches at once would use up the file descriptors
+_LINES = ("--threads=1", "--null", "--heading", "--with-filename", "--line-number")
 _LONG_LINES = ("--max-columns=300", "--max-columns-preview")
 
 
@@ -39,7 +42,7 @@ async def list_files(context: Context, arguments: ListFiles) -> Output:
         names, total = await _files(context.workspace, arguments.path, arguments.pattern, "--files")
     if not total:
         return Output("No files match.")
-    lines = _fitting([printable(name) for name in names])
+    lines = _fitting([printable(paths.shown(context.workspace, real)) for real in names])
     if len(lines) < total:
         lines.append(f"[Cut: {len(lines)} of {total} files. Narrow the pattern or path]")
     return Output("\n".join(lines))
@@ -48,25 +51,22 @@ async def list_files(context: Context, arguments: ListFiles) -> Output:
 async def search(context: Context, arguments: Search) -> Output:
     workspace = context.workspace
     matching = ("--crlf", "--regexp", arguments.pattern)
-    found = bytearray()
+    found = b""
     with _guarded(arguments.path, arguments.pattern, arguments.glob):
         names, total = await _files(
             workspace, arguments.path, arguments.glob, "--files-with-matches", *matching
         )
         if not total:
             return Output("No matches.")
-        first = _fitting(names)
-        options = (*_LINES, *_LONG_LINES, *matching, "--", *first)
-        async with ripgrep(workspace, str(workspace.directory), *options) as process:
-            assert process.stdout
-            async for chunk in process.stdout:
-                found += chunk
-                if len(found) > 2 * OUTPUT_BYTES_MAX:
-                    break
+        taken = 0
+        while taken < len(names) and len(found) <= OUTPUT_BYTES_MAX:
+            async with _batches:
+                found += await _lines(workspace, names[taken : taken + _OPEN_FILES_MAX], matching)
+            taken += _OPEN_FILES_MAX
     text = found.decode(errors="backslashreplace").replace("\r\n", "\n")
-    every = text.removesuffix("\n").split("\n")
+    every = [line for line in text.split("\n") if line]
     lines = _fitting(every)
-    if len(lines) < len(every) or len(first) < total:
+    if len(lines) < len(every) or taken < total:
         lines.append(f"[Cut. Files that match: {total}. Narrow the pattern, path or glob]")
     return Output("\n".join(lines))
 
@@ -84,7 +84,7 @@ def _guarded(path: str | None, *patterns: str | None) -> Iterator[None]:
 def _fitting(lines: list[str]) -> list[str]:
     size = 0
     for count, line in enumerate(lines):
-        size += len(os.fsencode(line)) + 1
+        size += len(line.encode()) + 1
         if size > OUTPUT_BYTES_MAX:
             return lines[:count]
     return lines
@@ -93,7 +93,7 @@ def _fitting(lines: list[str]) -> list[str]:
 async def _files(
     workspace: Workspace, path: str | None, glob: str | None, *options: str
 ) -> tuple[list[str], int]:
-    """The first of the files that ripgrep names, and how many there are."""
+    """The real paths of the first files that ripgrep names, and how many it names."""
     folder, scope = await trio.to_thread.run_sync(_scope, workspace, path or ".")
     prefix, off_limits = paths.as_folder(folder), paths.off_limits(workspace)
     names: list[str] = []
@@ -112,11 +112,11 @@ async def _files(
         assert found
         async for chunk in found:
             *complete, rest = (rest + chunk).split(b"\0")
-            batch = (prefix + os.fsdecode(name) for name in complete)
+            batch = (prefix + os.fsdecode(name.removeprefix(b"./")) for name in complete)
             allowed = [real for real in batch if not f"{real}/".lower().startswith(off_limits)]
             total += len(allowed)
             names = sorted(names + allowed)[:FILES_MAX]
-    return [paths.shown(workspace, real) for real in names], total
+    return names, total
 
 
 def _scope(workspace: Workspace, path: str) -> tuple[str, list[str]]:
@@ -125,7 +125,37 @@ def _scope(workspace: Workspace, path: str) -> tuple[str, list[str]]:
     if not os.path.isdir(real):
         paths.open_regular(real).close()
         folder, name = os.path.split(real)
-        return folder, ["--", name]
+        return folder, [f"./{name}"]
+    with paths.parent_of(paths.as_folder(real)):
+        pass  # fails if a loop of links kept part of the path from being resolved
     # Inside a repository, that option would also apply the ignore files of folders above it.
     in_git = any(os.path.exists(above / ".git") for above in (Path(real), *Path(real).parents))
     return real, [] if in_git else ["--no-require-git"]
+
+
+async def _lines(workspace: Workspace, files: list[str], matching: tuple[str, ...]) -> bytes:
+    """Matching lines under their files' names.
+
+    ripgrep gets the files open: given a name, it would follow a link put there since the walk.
+    """
+    names: dict[int, bytes] = {}
+    found = b""
+
+    def open_all() -> None:
+        for real in files:
+            with suppress(FileNotFoundError):
+                file = stack.enter_context(paths.open_regular(real))
+                names[file.fileno()] = os.fsencode(paths.shown(workspace, real))
+
+    with ExitStack() as stack:
+        await trio.to_thread.run_sync(open_all)
+        if not names:
+            return b""
+        options = (*_LINES, *_LONG_LINES, *matching, *(f"/dev/fd/{fd}" for fd in names))
+        async with ripgrep(workspace, "/", *options, pass_fds=tuple(names)) as process:
+            assert process.stdout
+            async for chunk in process.stdout:
+                found += chunk
+                if len(found) > 2 * OUTPUT_BYTES_MAX:
+                    break
+    return re.sub(rb"(?m)^/dev/fd/(\d+)(?:\0|: )", lambda at: names[int(at[1])] + b"\n", found)

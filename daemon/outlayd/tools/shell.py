@@ -1,0 +1,118 @@
+"""shell: one command under a keeper, in the sandbox or not, with its output bounded."""
+
+import os
+import re
+import subprocess
+from contextlib import ExitStack
+
+import trio
+from msgspec import Struct
+
+from outlayd.tools import keeper, paths, sandbox
+from outlayd.tools.base import OUTPUT_BYTES_MAX, Context, Output, Workspace
+
+TIMEOUT_S = 120
+TIMEOUT_S_MAX = 3600
+_COMMAND_BYTES_MAX = 100_000  # Linux takes no argument over 128 KiB
+_HEAD_BYTES = OUTPUT_BYTES_MAX // 3
+_TAIL_BYTES = OUTPUT_BYTES_MAX - _HEAD_BYTES  # the verdict usually comes last
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Shell(Struct, frozen=True, forbid_unknown_fields=True):
+    command: str
+    timeout_s: int | None = None
+    unsandboxed: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not self.command.strip() or "\0" in self.command:
+            raise ValueError("the command is empty or has a NUL character")
+        if len(self.command.encode()) > _COMMAND_BYTES_MAX:
+            raise ValueError("the command is too long; put it in a file")
+        if self.timeout_s is not None and not 1 <= self.timeout_s <= TIMEOUT_S_MAX:
+            raise ValueError(f"timeout_s is in seconds, from 1 to {TIMEOUT_S_MAX}")
+
+
+class HeadAndTail:
+    """Both ends of a stream of any length."""
+
+    def __init__(self) -> None:
+        self.head = self.tail = b""
+        self.size = 0
+
+    def add(self, chunk: bytes | bytearray) -> None:
+        room = _HEAD_BYTES - len(self.head)
+        self.head += chunk[:room]
+        self.tail = (self.tail + chunk[room:])[-_TAIL_BYTES:]
+        self.size += len(chunk)
+
+    def text(self) -> str:
+        left_out = self.size - len(self.head) - len(self.tail)
+        gap = f"\n[Cut: {left_out} bytes]\n".encode() if left_out else b""
+        # "?" takes one byte, so that binary output stays within the bound.
+        text = (self.head + gap + self.tail).decode(errors="surrogateescape")
+        return _COLOURS.sub("", text.encode(errors="replace").decode().replace("\0", "?"))
+
+
+async def is_sandboxed(workspace: Workspace, arguments: Shell) -> bool:
+    if workspace.access == "full" or arguments.unsandboxed:
+        return False
+    # Only `ask` does without one, where a person approves the command knowing that.
+    return workspace.access != "ask" or await sandbox.available()
+
+
+async def shell(context: Context, arguments: Shell) -> Output:
+    workspace = context.workspace
+    command = [sandbox.system_program("bash") or "/bin/sh", "-c", arguments.command]
+    timeout_s = arguments.timeout_s or TIMEOUT_S
+    output = HeadAndTail()
+    with paths.explained(str(workspace.directory)), ExitStack() as stack:
+        fds: list[int] = []
+        if await is_sandboxed(workspace, arguments):
+            prepared = sandbox.prepared(workspace)
+            prefix, fds = await trio.to_thread.run_sync(stack.enter_context, prepared)
+            command = prefix + command
+        status = await _run(context, command, fds, timeout_s, output)
+    ending = f"[Timed out after {timeout_s} s]" if status is None else f"[Exit status {status}]"
+    return Output(f"{output.text().rstrip()}\n{ending}".lstrip("\n"), is_error=status != 0)
+
+
+async def _run(
+    context: Context, command: list[str], fds: list[int], timeout_s: int, output: HeadAndTail
+) -> int | None:
+    """The exit status, or None after a time-out."""
+    directory = os.fspath(context.workspace.directory)
+    process = await trio.lowlevel.open_process(
+        keeper.kept(command),
+        cwd=directory,
+        env={**context.workspace.environment, "PWD": directory, "OUTLAY_RUN": context.run},
+        pass_fds=fds,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,  # so that a signal to the daemon's group spares the keeper
+    )
+    stdout = process.stdout
+    assert stdout
+
+    async def collect() -> None:
+        async for chunk in stdout:
+            output.add(chunk)
+
+    status = None
+    try:
+        with trio.move_on_after(timeout_s):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(collect)
+                status = await process.wait()
+                nursery.cancel_scope.cancel()
+    finally:
+        with trio.CancelScope(shield=True):
+            process.terminate()
+            with trio.move_on_after(keeper.GIVE_UP_S + 1):
+                await process.wait()
+            process.kill()
+            with trio.move_on_after(0.5):  # a process that escaped may hold the pipe open
+                await collect()
+            await stdout.aclose()
+    return status

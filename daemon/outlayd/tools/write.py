@@ -1,0 +1,153 @@
+"""write_file and edit_file.
+
+A change is planned against the file as it stands, and lands whole, by a rename. One lock covers
+both, so of two runs that saw the same file, the second is told that it changed.
+"""
+
+import os
+import re
+import stat
+import threading
+from contextlib import suppress
+
+import trio
+from msgspec import Struct
+
+from outlayd.tools import diffs, paths
+from outlayd.tools.base import Context, Output, ToolError, clipped, printable
+from outlayd.tools.read import WHOLE_BYTES_MAX, stamp, text_of, whole
+
+_MODEL_DIFF_BYTES_MAX = 2000  # the model wrote the change, and only needs to see where it landed
+_BOM = "\ufeff"
+_writing = threading.Lock()
+
+
+class WriteFile(Struct, frozen=True, forbid_unknown_fields=True):
+    path: str
+    content: str
+
+
+class EditFile(Struct, frozen=True, forbid_unknown_fields=True):
+    path: str
+    old: str
+    new: str
+
+
+class Change(Struct, frozen=True):
+    real: str
+    name: str
+    status: os.stat_result | None  # None for a new file
+    before: str
+    after: str
+
+    def diff(self) -> str:
+        return diffs.unified(self.name, self.before, self.after)
+
+
+async def apply(context: Context, arguments: WriteFile | EditFile) -> Output:
+    return await trio.to_thread.run_sync(_apply, context, arguments)
+
+
+def _apply(context: Context, arguments: WriteFile | EditFile) -> Output:
+    with _writing:
+        change = plan(context, arguments)
+        data = change.after.encode()
+        with paths.explained(arguments.path):
+            _replace(change.real, data, change.status)
+    diff = change.diff()
+    if change.status is None:
+        text = f"Created {change.name}."
+    else:
+        text = clipped(diff, _MODEL_DIFF_BYTES_MAX)
+    # An edit of a file that was never read must not count as reading it.
+    known = change.status is None or change.real in context.seen
+    seen = (change.real, stamp(data)) if known else None
+    return Output(text, seen=seen, changed=change.name, diff=clipped(diff))
+
+
+def plan(context: Context, arguments: WriteFile | EditFile) -> Change:
+    """What a call would do to the file as it stands now. Changes nothing."""
+    path = arguments.path
+    with paths.explained(path):
+        real = paths.resolve_to_write(context.workspace, path)
+        name = printable(paths.shown(context.workspace, real))
+        if path.endswith("/"):
+            raise ToolError(f"{path} names a folder, not a file.")
+        if isinstance(arguments, WriteFile) and not os.path.lexists(real):
+            return Change(real, name, None, "", arguments.content)
+        with paths.open_regular(real) as file:
+            status, data = os.fstat(file.fileno()), whole(file)
+    if data is None:
+        raise ToolError(f"{path} is too large to change: over {WHOLE_BYTES_MAX} bytes.")
+    if not status.st_mode & 0o222 or not os.access(real, os.W_OK):
+        raise ToolError(f"{path} is read-only.")  # a rename would not notice
+    before = text_of(data, path)
+    if real in context.seen and context.seen[real] != stamp(data):
+        raise ToolError(f"{path} has changed since you saw it. Read it again.")
+    if isinstance(arguments, EditFile):
+        after = _edited(before, arguments)
+    elif real in context.seen:
+        after = _in_the_style_of(before, arguments.content)
+        if before.startswith(_BOM):
+            after = _BOM + after.removeprefix(_BOM)
+    else:
+        raise ToolError(f"{path} exists. Read it before you replace it.")
+    if after == before:
+        raise ToolError(f"That would leave {path} as it is.")
+    return Change(real, name, status, before, after)
+
+
+def _edited(text: str, edit: EditFile) -> str:
+    if not edit.old:
+        raise ToolError("old is empty. Give the text to replace, or use write_file.")
+    # By where each ends: a leading LF also matches the second half of a CRLF.
+    starts: dict[int, int] = {}
+    for old in dict.fromkeys([*(_with_ends(edit.old, end) for end in _line_ends(text)), edit.old]):
+        if (first := text.find(old)) >= 0:
+            starts.setdefault(first + len(old), first)
+            if (last := text.rfind(old)) != first:
+                starts.setdefault(last + len(old), last)
+    if not starts:
+        raise ToolError(f"old is not in {edit.path}. It must match exactly, spaces included.")
+    if len(starts) > 1:
+        raise ToolError(f"old is in {edit.path} more than once. Add some lines around it.")
+    [(end, start)] = starts.items()
+    lines = text[start : text.find("\n", end - 1) + 1 or None]
+    return text[:start] + _in_the_style_of(lines if "\n" in lines else text, edit.new) + text[end:]
+
+
+def _line_ends(text: str) -> list[str]:
+    if "\n" not in text:
+        return ["\r"] if "\r" in text else []
+    crlf = text.count("\r\n")
+    return [end for end, count in (("\r\n", crlf), ("\n", text.count("\n") - crlf)) if count]
+
+
+def _with_ends(text: str, end: str) -> str:
+    return re.sub(r"\r?\n", end, text)
+
+
+def _in_the_style_of(sample: str, text: str) -> str:
+    """Text with the sample's line ends, if it has just one kind."""
+    ends = _line_ends(sample)
+    return _with_ends(text, ends[0]) if len(ends) == 1 else text
+
+
+def _replace(real: str, data: bytes, status: os.stat_result | None) -> None:
+    draft = f".outlay-{os.urandom(6).hex()}"
+    with paths.parent_of(real, create=True) as folder:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        try:
+            with open(os.open(draft, flags, 0o666, dir_fd=folder), "wb") as file:
+                if status:
+                    with suppress(PermissionError):
+                        os.fchown(file.fileno(), status.st_uid, status.st_gid)
+                    os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, os.path.basename(real), src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            with suppress(FileNotFoundError):
+                os.unlink(draft, dir_fd=folder)
+            raise

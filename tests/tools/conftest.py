@@ -1,0 +1,85 @@
+import json
+import os
+from dataclasses import replace
+
+import pytest
+import trio
+
+from outlayd.tools import access, sandbox
+from outlayd.tools.base import Context, ToolError, Workspace
+from outlayd.tools.table import BUILT_IN
+
+
+class Agent:
+    """Calls tools as a conversation does, remembering the files it has seen."""
+
+    def __init__(self, workspace):
+        self.workspace = workspace
+        self.seen = {}
+
+    @property
+    def context(self):
+        return Context(self.workspace, "r_1", dict(self.seen))
+
+    def but(self, **changes):
+        return Agent(replace(self.workspace, **changes))
+
+    async def call(self, tool, **arguments):
+        tool = BUILT_IN.get(tool) if isinstance(tool, str) else tool
+        output = await tool.run(self.context, tool.parse(json.dumps(arguments)))
+        output.text.encode()
+        if output.seen:
+            self.seen.update([output.seen])
+        return output
+
+    async def text(self, tool, **arguments):
+        return (await self.call(tool, **arguments)).text
+
+    async def refusal(self, tool, **arguments):
+        with pytest.raises(ToolError) as caught:
+            await self.call(tool, **arguments)
+        return str(caught.value).encode().decode()
+
+    async def question(self, tool, **arguments):
+        tool = BUILT_IN.get(tool) if isinstance(tool, str) else tool
+        return await access.question(tool, self.context, tool.parse(json.dumps(arguments)))
+
+
+@pytest.fixture
+def home(tmp_path):
+    folder = tmp_path.resolve() / "home"
+    (folder / ".ssh").mkdir(parents=True)
+    (folder / ".ssh/id_test").write_text("made-up secret\n")
+    (folder / ".netrc").write_text("made-up secret\n")
+    (folder / "apps/outlay").mkdir(parents=True)
+    (folder / "apps/outlay/config.toml").write_text("made-up secret\n")
+    return folder
+
+
+@pytest.fixture
+def project(home):
+    (home / "project").mkdir()
+    return home / "project"
+
+
+@pytest.fixture
+def put(project):
+    def write(name, content=""):
+        path = project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def agent(home, project):
+    environment = {"HOME": str(home), "PATH": os.defpath}
+    return Agent(Workspace(project, "workspace", (home / "apps/outlay",), environment))
+
+
+@pytest.fixture
+def needs_sandbox():
+    if not trio.run(sandbox.available):
+        pytest.skip("bubblewrap is not installed, or cannot run here")

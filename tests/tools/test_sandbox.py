@@ -1,0 +1,125 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("needs_sandbox")
+PYTHON = sys._base_executable
+
+
+@pytest.fixture
+def repository(agent, project):
+    if not shutil.which("git", path=os.defpath):
+        pytest.skip("git is not installed")
+    subprocess.run(["git", "init", "-q"], cwd=project, env=agent.workspace.environment, check=True)
+    return project / ".git"
+
+
+async def fails(agent, command, **arguments):
+    return (await agent.call("shell", command=command, **arguments)).is_error
+
+
+def connecting(family, address):
+    return f'{PYTHON} -S -c "import socket as s; s.socket(s.{family}).connect({address!r})"'
+
+
+async def test_writes_land_only_in_the_directory(agent, home, project):
+    assert not await fails(agent, "echo x > inside")
+    assert (project / "inside").read_text() == "x\n"
+    assert await fails(agent, "echo x > ~/outside")
+    assert await fails(agent, "ln -s ~ up && echo x > up/outside")
+    assert not (home / "outside").exists()
+
+
+async def test_the_temp_folder_is_private(agent):
+    made = (await agent.text("shell", command="mktemp")).split("\n")
+    assert made[1] == "[Exit status 0]" and not os.path.exists(made[0])
+
+
+async def test_there_is_no_network_unless_the_command_runs_outside(agent):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        command = connecting("AF_INET", server.getsockname())
+        assert await fails(agent, command)
+        assert not await fails(agent, command, unsandboxed=True)
+
+
+async def test_outlays_socket_and_those_in_tmp_are_out_of_reach(agent):
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        top = Path(scratch).resolve()
+        (top / "project/run").mkdir(parents=True)
+        agent = agent.but(directory=top / "project", hidden=(top / "project/run/outlay.sock",))
+        for path in (top / "other.sock", top / "project/run/outlay.sock"):
+            with socket.create_server(str(path), family=socket.AF_UNIX):
+                assert await fails(agent, connecting("AF_UNIX", str(path)))
+                assert not await fails(agent, connecting("AF_UNIX", str(path)), unsandboxed=True)
+
+
+async def test_the_daemons_process_is_out_of_sight(agent):
+    assert await fails(agent, "grep -qs pytes[t] /proc/*/cmdline")
+
+
+@pytest.mark.parametrize("in_home", [False, True])
+async def test_credentials_and_outlays_files_are_hidden(agent, home, in_home):
+    agent = agent.but(directory=home) if in_home else agent
+    command = "cat ~/.ssh/id_test ~/.netrc ~/apps/outlay/config.toml"
+    assert "secret" not in await agent.text("shell", command=command)
+    assert (await agent.text("shell", command=command, unsandboxed=True)).count("secret") == 3
+    assert await fails(agent, "echo x > ~/apps/outlay/config.toml")
+    assert await fails(agent, "mv ~/apps ~/moved")
+
+
+async def test_outlays_files_cannot_be_created_either(agent, project):
+    agent = agent.but(hidden=(project / "config/outlay", project / "config.toml"))
+    assert await fails(agent, "mkdir -p config/outlay && echo x > config/outlay/config.toml")
+    await agent.call("shell", command="echo x > config.toml")
+    assert (project / "config.toml").read_text() == ""
+
+
+async def test_a_venv_under_home_works(agent, home):
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", home / "venv"], check=True)
+    agent = agent.but(environment={"HOME": str(home), "PATH": f"{home}/venv/bin:{os.defpath}"})
+    text = await agent.text("shell", command="python -c 'import sys; print(sys.prefix)'")
+    assert text == f"{home}/venv\n[Exit status 0]"
+
+
+async def test_git_commits_but_its_hooks_and_config_stay(agent, repository):
+    commit = "touch a && git add a && git -c user.name=n -c user.email=n@example.com commit -qm m"
+    assert await agent.text("shell", command=commit) == "[Exit status 0]"
+    config = (repository / "config").read_text()
+    shutil.rmtree(repository / "hooks")
+    for command in (
+        "mkdir -p .git/hooks && echo x > .git/hooks/pre-commit",
+        "git config core.pager x",
+        "echo x >> .git/config",
+        "ln .git/config alias",
+        "mv .git/hooks .git/old",
+        "mv .git old",
+    ):
+        assert await fails(agent, command), command
+    await agent.call("shell", command="echo ../elsewhere > .git/commondir")
+    assert not (repository / "commondir").exists()
+    assert (repository / "config").read_text() == config
+
+
+async def test_hooks_that_are_a_link_stay_too(agent, repository, put):
+    put("scripts/hooks/pre-commit")
+    shutil.rmtree(repository / "hooks")
+    (repository / "hooks").symlink_to("../scripts/hooks")
+    assert not await fails(agent, "touch scripts/other")
+    for command in ("rm .git/hooks", "echo x > scripts/hooks/pre-commit", "mv scripts old"):
+        assert await fails(agent, command), command
+
+
+async def test_a_worktrees_git_file_stays(agent, put):
+    put(".git", "gitdir: elsewhere\n")
+    assert not await fails(agent, "cat .git")
+    assert await fails(agent, "echo 'gitdir: mine' > .git")
+
+
+async def test_a_command_inherits_no_descriptor(agent, repository):
+    assert await agent.text("shell", command="ls /proc/self/fd") == "0\n1\n2\n3\n[Exit status 0]"
