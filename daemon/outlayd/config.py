@@ -178,7 +178,9 @@ def _check_amounts(config: Config) -> None:
             parser = amounts.parse if unit == "count" else amounts.parse_limit
             check(f"presets.{name}.{key}", parser, getattr(preset, key), unit)
     for name, provider in config.providers.items():
-        check(f"providers.{name}.timeout", amounts.parse, provider.timeout, "time")
+        with naming(f"`providers.{name}.timeout`"):
+            if provider.timeout is not None and not amounts.parse(provider.timeout, "time"):
+                raise Refusal("bad_amount", "must be above zero, like 10min")
     for name, model in config.models.items():
         if model.usd_per_million:
             for key, price in msgspec.structs.asdict(model.usd_per_million).items():

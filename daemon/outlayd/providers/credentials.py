@@ -54,7 +54,7 @@ class Credentials(Struct, frozen=True):
     def authorization(self) -> str | None:
         if self.key:
             return f"Bearer {self.key}"
-        return f"Basic {base64.b64encode(self.login.encode()).decode()}" if self.login else None
+        return basic(self.login) if self.login else None
 
     def redact(self, text: str) -> str:
         """Servers quote what they were sent."""
@@ -69,6 +69,10 @@ class Credentials(Struct, frozen=True):
             if len(secret) >= _SECRET_CHARS_MIN:
                 text = text.replace(secret, "[hidden]")
         return text
+
+
+def basic(login: str) -> str:
+    return f"Basic {base64.b64encode(login.encode()).decode()}"
 
 
 def login_of(url: SplitResult) -> str:

@@ -1,6 +1,7 @@
 """A provider as the catalog, the environment and config.toml together define it."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
@@ -11,6 +12,7 @@ from outlay_protocol.errors import Refusal
 from outlayd.config import Api, Config, ProviderConfig
 from outlayd.providers import credentials as secrets
 from outlayd.providers.catalog import BUILT_IN, OLLAMA
+from outlayd.providers.connections import Address
 from outlayd.providers.credentials import KEY_COMMAND, Credentials
 
 _URL_SAFE = "%/:@!$&'()*+,;=?"
@@ -40,7 +42,8 @@ async def find(
     table = f"{config_path}: `providers.{provider}"
     url = _url(provider, settings, environment, f"{table}.base_url`")
     path = quote(url.path.rstrip("/"), _URL_SAFE)
-    base_url = f"{url.scheme}://{url.netloc.rpartition('@')[2].encode('idna').decode()}{path}"
+    host, port = Address.of(url.geturl()).host, f":{url.port}" if url.port else ""
+    base_url = f"{url.scheme}://{f'[{host}]' if ':' in host else host}{port}{path}"
     login = secrets.login_of(url)
     if login:
         key, source = "", "the user and password in the base URL"
@@ -74,9 +77,8 @@ def _url(
         url = urlsplit(text.strip())
         if provider == OLLAMA:
             url = _ollama_url(text.strip())
-        url.geturl().encode()
-        url.netloc.rpartition("@")[2].encode("idna")
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+        host = Address.of(url.geturl()).host
+        if text.strip().isprintable() and re.fullmatch(r"[\w.:%-]+", host):
             return url
     except ValueError:
         pass

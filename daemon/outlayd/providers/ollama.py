@@ -9,12 +9,13 @@ import trio
 from msgspec import Struct
 
 from outlay_protocol.errors import Refusal
-from outlayd.providers.connections import NETWORK_ERRORS, Connections, Unusable, read_some, target
+from outlayd.providers.connections import Broken, Connections, NotSent, target
 from outlayd.providers.endpoints import Endpoint
 from outlayd.providers.prices import Price
 
 CONTEXT_TOKENS_LEAST = 4096  # its default on a small machine
-ASK_TIMEOUT_S = 2
+LIST_TIMEOUT_S = 2  # most who wait for it have no Ollama
+ASK_TIMEOUT_S = 15
 LOAD_TIMEOUT_S = 120
 _ANSWER_BYTES_MAX = 1 << 22
 
@@ -36,9 +37,10 @@ class _Unreachable(Exception):
 async def installed(endpoint: Endpoint) -> dict[str, tuple[Price | None, int | None]]:
     """Each model's price, and its context size if it is loaded. Empty if Ollama is not running."""
     try:
-        entries = await _list(endpoint, "tags") or {}
-        loaded = entries and await _list(endpoint, "ps")
-    except _Unreachable:
+        with trio.fail_after(LIST_TIMEOUT_S):
+            entries = await _list(endpoint, "tags") or {}
+            loaded = entries and await _list(endpoint, "ps")
+    except (_Unreachable, trio.TooSlowError):
         return {}
     sizes = {name: entry.context_length for name, entry in (loaded or {}).items()}
     return {
@@ -97,14 +99,13 @@ async def _list(endpoint: Endpoint, what: str) -> dict[str, _Entry] | None:
 
 
 async def _ask(endpoint: Endpoint, what: str, body: bytes | None = None) -> bytes:
-    credentials = endpoint.credentials
-    to = target(f"{endpoint.base_url.removesuffix('/v1')}/api/{what}", credentials)
-    connections = Connections()
+    url = f"{endpoint.base_url.removesuffix('/v1')}/api/{what}"
     try:
+        to = target(url, endpoint.credentials)
         with trio.fail_after(ASK_TIMEOUT_S if body is None else LOAD_TIMEOUT_S):
-            async with connections.request(to, body) as response:
-                return await read_some(response, _ANSWER_BYTES_MAX)
-    except (trio.TooSlowError, Unusable, *NETWORK_ERRORS):
+            connection = await Connections().take(to)
+            with connection.socket:
+                await connection.request(to, body)
+                return await connection.read_up_to(_ANSWER_BYTES_MAX)
+    except (trio.TooSlowError, NotSent, Broken):
         raise _Unreachable from None
-    finally:
-        await connections.aclose()

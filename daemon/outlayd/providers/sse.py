@@ -1,6 +1,6 @@
 """Server-sent events, from bytes to each event's data. Every format names its events in the data.
 
-httpx2's parser decodes text and builds an object for each event, and it hides comment lines.
+The data stays bytes, which is what the JSON decoder reads fastest.
 """
 
 EVENT_BYTES_MAX = 16 << 20

@@ -61,7 +61,7 @@ class FragmentedCalls:
         if name != call.name and not (call.name and call.pieces):
             call.name += name
             grown += len(name)
-        if piece.startswith("{") and call.is_whole:
+        if piece.startswith("{") and call.is_whole and "".join(call.pieces) in ("{}", piece):
             call.pieces.clear()  # it was a placeholder, or this is the call again
         if piece:
             call.pieces.append(piece)

@@ -1,0 +1,16 @@
+import pytest
+
+from outlayd.providers.transport import Transport
+from tests.providers.server import Server
+
+
+@pytest.fixture
+async def server(nursery):
+    return await Server().start(nursery)
+
+
+@pytest.fixture
+async def transport():
+    transport = Transport()
+    yield transport
+    await transport.aclose()

@@ -1,0 +1,66 @@
+"""What the provider tests share."""
+
+import contextlib
+import socket
+from pathlib import Path
+
+from msgspec import Raw
+
+from outlayd import config
+from outlayd.providers import requests
+from outlayd.providers.formats import FORMATS
+from outlayd.providers.messages import Prefix, ToolCall, ToolSpec, Usage, UserMessage
+from outlayd.providers.models import Model, resolve
+from tests.providers.wire import CHAT, Scripted, render
+
+CONFIG_PATH = Path("config.toml")
+KEY = "sk-not-a-real-key"
+SCHEMA = Raw(b'{"type":"object","properties":{"path":{"type":"string"}},"required":["path"]}')
+PREFIX = Prefix("Be brief.", (ToolSpec("read_file", "Read a file.", SCHEMA),))
+USAGE = Usage(uncached_input=70, cache_read=20, cache_write=10, output=30)
+READ = ToolCall("call_read", "read_file", '{"path":"é.txt"}')
+FULL = Scripted("Reading it ✓ now, all of it.", (READ,), USAGE, thinking="I should read the file.")
+
+
+def model_of(api, **fields):
+    return Model(**{"name": "local/m", "base_url": "http://127.0.0.1:1/v1", "api": api} | fields)
+
+
+def assemble(model, chunks):
+    """A stream's outcome, and the text that was shown on the way."""
+    stream = FORMATS[model.api].stream(model)
+    shown = "".join(stream.feed(chunk) for chunk in chunks)
+    return stream.outcome(), shown
+
+
+def outcome_of(api, chunks):
+    return assemble(model_of(api), chunks)[0]
+
+
+def body_of(model, messages, cap=500, closing=False, prefix=PREFIX):
+    items = [requests.encode(model, message) for message in messages]
+    return requests.body(model, prefix, items, cap, closing)
+
+
+async def resolved(name, toml="", **environment):
+    return await resolve(name, config.parse(toml, CONFIG_PATH), environment, CONFIG_PATH)
+
+
+@contextlib.contextmanager
+def refusing_address():
+    """A loopback port that is ours, and on which nothing listens."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+def streaming(api=CHAT, reply=FULL):
+    return lambda exchange: exchange.events(render(api, reply))
+
+
+async def call(transport, url, api=CHAT, toml="", on_text=lambda text: None, **environment):
+    """One call to `local/m` at `url`, with the key KEY unless `toml` sets the provider up."""
+    toml = toml or 'api_key_env = "LOCAL_KEY"'
+    toml = f'[providers.local]\napi = "{api}"\nbase_url = "{url}"\n{toml}'
+    model, credentials = await resolved("local/m", toml, LOCAL_KEY=KEY, **environment)
+    return await transport.send(model, credentials, body_of(model, [UserMessage("Hi")]), on_text)

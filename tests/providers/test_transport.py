@@ -1,0 +1,313 @@
+import email.utils
+import time
+
+import pytest
+import trio
+import trio.testing
+
+from outlayd.providers.messages import Failure, Usage
+from tests.providers import wire
+from tests.providers.support import FULL, KEY, READ, USAGE, call, refusing_address, streaming
+from tests.providers.wire import ANTHROPIC, APIS, CHAT, RESPONSES, Scripted, event
+
+every_api = pytest.mark.parametrize("api", APIS)
+
+
+@pytest.fixture
+def clock():
+    """Stands still until a handler lets it run, as it would otherwise outrun the sockets."""
+    return trio.testing.MockClock()
+
+
+async def settled():
+    await trio.testing.wait_all_tasks_blocked(0.002)
+
+
+@every_api
+@pytest.mark.parametrize("slash", ["", "/"])
+async def test_a_call_reaches_its_endpoint_with_its_key(server, transport, api, slash):
+    server.handler, shown = streaming(api), []
+    reply = await call(transport, f"{server.url}/v1{slash}", api, on_text=shown.append)
+    assert (reply.text, reply.tool_calls, reply.usage) == (FULL.text, (READ,), USAGE)
+    assert shown == [FULL.text]  # one read, so one piece
+    (exchange,) = server.exchanges
+    assert (exchange.method, wire.API_BY_PATH[exchange.path]) == ("POST", api)
+    assert exchange.headers["authorization"] == f"Bearer {KEY}"
+    assert ("anthropic-version" in exchange.headers) == (api == ANTHROPIC)
+
+
+async def test_text_is_shown_before_the_reply_ends(server, transport):
+    events, seen = wire.render(CHAT, Scripted("one two", piece_chars=4)), trio.Event()
+
+    async def handler(exchange):
+        await exchange.events(events[:2], end=False)
+        await seen.wait()
+        await exchange.events(events[2:])
+
+    server.handler = handler
+    assert (await call(transport, server.url, on_text=lambda _: seen.set())).text == "one two"
+
+
+async def test_a_body_that_ends_by_hanging_up_is_read(server, transport):
+    async def handler(exchange):
+        await exchange.stream.send_all(
+            b"HTTP/1.0 200 OK\r\n\r\n" + b"".join(wire.render(CHAT, FULL))
+        )
+        await exchange.hang_up()
+
+    server.handler = handler
+    assert (await call(transport, server.url)).usage == USAGE
+
+
+def error(message, **fields):
+    return {"error": {"message": message, **fields}}
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind", "free", "says"),
+    [
+        (429, error("Slow down"), "transient", True, "Slow down"),
+        (408, b"", "transient", True, "HTTP 408"),
+        (503, b"<html><h1>Down</h1></html>", "transient", True, "HTTP 503: Down"),
+        (529, error("Overloaded"), "transient", True, "Overloaded"),
+        (500, error("Oops"), "transient", False, "Oops"),
+        (504, b"\xff\xfe", "transient", False, "HTTP 504"),
+        (400, {"detail": "Bad field"}, "permanent", True, "Bad field"),
+        (400, error("No", metadata={"raw": "upstream said"}), "permanent", True, "upstream said"),
+        (401, error(f"Wrong key {KEY}"), "permanent", True, "check LOCAL_KEY"),
+        (400, [error("API key not valid.")], "permanent", True, "check LOCAL_KEY"),
+        (402, error("Pay"), "permanent", True, "add credit"),
+        (429, error("No", code="insufficient_quota"), "permanent", True, "add credit"),
+        (
+            429,
+            error("No", details={"code": "enforced_spend_limit_reached"}),
+            "permanent",
+            True,
+            "add credit",
+        ),
+        (404, {"error": "no such model"}, "permanent", True, "check the model's name"),
+        (500, error("tools param requires --jinja flag"), "permanent", False, "cannot call tools"),
+        (
+            400,
+            error("Unsupported: 'max_tokens'. Use 'max_completion_tokens'"),
+            "permanent",
+            True,
+            "output_cap_field",
+        ),
+        (400, error("prompt is too long: 9 > 8"), "overflow", True, "9 > 8"),
+        (400, error("No", code="context_length_exceeded"), "overflow", True, "No"),
+        (400, error("The maximum context length is 8"), "overflow", True, "is 8"),
+        (400, error("No", type="exceed_context_size_error"), "overflow", True, "No"),
+        (413, b"", "overflow", True, "HTTP 413"),
+        (
+            200,
+            {"choices": [{"message": {"content": "Hi"}}]},
+            "permanent",
+            False,
+            "not an event stream",
+        ),
+        (200, b"<!doctype html>", "permanent", False, "not an event stream"),
+        (200, error("Busy", code=503), "transient", False, "Busy"),
+        (200, b"", "transient", False, "ended early"),
+    ],
+)
+async def test_an_error_says_whether_to_retry_what_it_cost_and_what_to_do(
+    server, transport, status, body, kind, free, says
+):
+    server.handler = lambda exchange: exchange.respond(status, body)
+    failure = await call(transport, server.url)
+    assert (failure.kind, failure.usage) == (kind, Usage() if free else None)
+    assert says in failure.message
+    assert KEY not in failure.message
+    assert (failure.unreachable, len(server.exchanges)) == (False, 1)
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "7"}, 7),
+        ({"retry-after": "7", "retry-after-ms": "1500"}, 1.5),
+        ({"retry-after": "-3"}, 0),
+        ({"retry-after": "1e12"}, 86_400),
+        ({"retry-after": "nan"}, None),
+        ({"retry-after": "soon"}, None),
+        ({"retry-after": email.utils.formatdate(2e9 + 90, usegmt=True)}, 90),
+    ],
+)
+async def test_the_servers_retry_time_is_passed_on(
+    server, transport, monkeypatch, headers, seconds
+):
+    monkeypatch.setattr(time, "time", lambda: 2e9)
+    server.handler = lambda exchange: exchange.respond(429, b"", headers)
+    assert (await call(transport, server.url)).retry_after_s == seconds
+
+
+@pytest.mark.parametrize(
+    ("status", "advice", "kind"), [(500, "false", "permanent"), (400, "true", "transient")]
+)
+async def test_the_server_may_say_whether_to_retry(server, transport, status, advice, kind):
+    server.handler = lambda exchange: exchange.respond(status, b"", {"x-should-retry": advice})
+    assert (await call(transport, server.url)).kind == kind
+
+
+async def test_a_redirect_is_not_followed(server, transport):
+    server.handler = lambda exchange: exchange.respond(307, b"", {"location": f"{server.url}/x"})
+    failure = await call(transport, server.url)
+    assert (failure.kind, failure.usage, len(server.exchanges)) == ("permanent", Usage(), 1)
+
+
+async def test_an_endless_error_becomes_one_short_printable_line(server, transport):
+    async def handler(exchange):
+        await exchange.stream.send_all(b"HTTP/1.1 400 X\r\n\r\n")
+        while True:
+            await exchange.stream.send_all(b"bad\x1b[2J\n" * 1000)
+
+    server.handler = handler
+    message = (await call(transport, server.url)).message
+    assert message.isprintable() and "bad" in message and len(message) < 700
+
+
+async def test_no_connection_costs_nothing(transport):
+    with refusing_address() as address:
+        failure = await call(transport, f"http://{address}")
+    assert (failure.kind, failure.usage, failure.unreachable) == ("transient", Usage(), True)
+    assert address in failure.message and "is the server running?" in failure.message
+
+
+@pytest.mark.parametrize("answer", [b"", b"SSH-2.0\r\n\r\n"])
+async def test_a_request_without_an_answer_has_an_unknown_cost(server, transport, answer):
+    async def handler(exchange):
+        await exchange.stream.send_all(answer)
+        await exchange.hang_up()
+
+    server.handler = handler
+    failure = await call(transport, server.url)
+    assert (failure.kind, failure.usage, failure.unreachable) == ("transient", None, False)
+
+
+@every_api
+async def test_a_connection_lost_midway_is_a_failure_of_unknown_cost(server, transport, api):
+    async def handler(exchange):
+        await exchange.events(wire.render(api, Scripted("Half", usage=USAGE))[:3], end=False)
+        await exchange.hang_up()
+
+    server.handler, shown = handler, []
+    failure = await call(transport, server.url, api, on_text=shown.append)
+    assert failure == Failure(
+        "transient", "local/m: the connection broke: the server hung up", None
+    )
+    assert shown == ["Half"]
+
+
+async def test_a_connection_lost_after_the_last_event_loses_nothing(server, transport):
+    async def handler(exchange):
+        await exchange.events(wire.render(CHAT, FULL), end=False)
+        await exchange.hang_up()
+
+    server.handler = handler
+    assert (await call(transport, server.url)).usage == USAGE
+
+
+@pytest.mark.parametrize(
+    ("api", "keep_alive"),
+    [
+        (CHAT, None),
+        (CHAT, b": busy\n\n"),
+        (CHAT, event({"choices": [{"delta": {"role": "assistant", "content": ""}}]})),
+        (ANTHROPIC, event({"type": "ping"})),
+        (RESPONSES, event({"type": "response.in_progress", "response": {}})),
+    ],
+)
+async def test_silence_and_keep_alives_time_out(clock, server, transport, api, keep_alive):
+    async def handler(exchange):
+        while True:
+            if keep_alive:
+                await exchange.events([keep_alive], end=False)
+            await settled()
+            clock.jump(100)
+
+    server.handler = handler
+    failure = await call(transport, server.url, api)
+    assert (failure.kind, failure.usage) == ("transient", None)
+    assert "providers.local.timeout is 10min" in failure.message
+    assert 600 <= trio.current_time() <= 700
+
+
+@pytest.mark.parametrize(("pieces", "finishes"), [(8, True), (20, False)])
+async def test_a_slow_reply_goes_on_but_not_for_ever(clock, server, transport, pieces, finishes):
+    async def handler(exchange):
+        events = wire.render(CHAT, Scripted("Yes", thinking="x" * pieces * 3, piece_chars=3))
+        for data in events[1:-2]:
+            clock.jump(50)
+            await exchange.events([data], end=False)
+            await settled()
+        await exchange.events(events[-2:])
+
+    server.handler = handler
+    outcome = await call(transport, server.url, toml='timeout = "60s"')
+    assert outcome.text == "Yes" if finishes else "timed out" in outcome.message
+
+
+@pytest.mark.parametrize(("missing", "wait_s", "usage"), [(0, 2, USAGE), (2, 31, None)])
+async def test_a_finished_reply_does_not_wait_long_for_the_rest(
+    clock, server, transport, missing, wait_s, usage
+):
+    async def handler(exchange):
+        await exchange.events(wire.render(CHAT, FULL)[: -missing or None], end=False)
+        await settled()
+        clock.jump(wait_s)
+
+    server.handler = handler
+    reply = await call(transport, server.url)
+    assert (reply.text, reply.usage) == (FULL.text, usage)
+
+
+async def test_a_connection_is_reused_until_it_has_been_idle_too_long(clock, server, transport):
+    server.handler, opened = streaming(), []
+    for idle_s in (0, 3, 3, 4.5):
+        clock.jump(idle_s)
+        await call(transport, server.url)
+        opened.append(server.connections)
+    assert opened == [1, 1, 1, 2]
+
+
+async def test_a_connection_that_the_server_closed_costs_no_attempt(server, transport):
+    async def handler(exchange):
+        await streaming()(exchange)
+        await exchange.hang_up()
+
+    server.handler = handler
+    for _ in range(3):
+        assert (await call(transport, server.url)).usage == USAGE
+        await settled()
+    assert len(server.exchanges) == 3
+
+
+async def test_cancelling_and_closing_leave_no_connection(server, transport):
+    async def handler(exchange):
+        if len(server.exchanges) == 20:
+            all_here.set()
+        await all_here.wait()
+        await streaming()(exchange)
+
+    server.handler, all_here = handler, trio.Event()
+    async with trio.open_nursery() as nursery:
+        for _ in range(20):
+            nursery.start_soon(call, transport, server.url)
+    server.handler = lambda exchange: exchange.events(wire.render(CHAT, FULL)[:4], end=False)
+    with trio.CancelScope() as scope:
+        await call(transport, server.url, on_text=lambda _: scope.cancel())
+    await settled()
+    assert (scope.cancelled_caught, server.open_connections) == (True, 19)
+    await transport.aclose()
+    await settled()
+    assert server.open_connections == 0
+
+
+async def test_secrets_in_the_base_url_are_sent_and_never_shown(server, transport):
+    server.handler = lambda e: e.respond(404, f"{e.path} {e.headers} p@ssword".encode())
+    url = server.url.replace("//", "//me:p%40ssword@") + "/v1?key=hush-hush"
+    message = (await call(transport, url, toml="# no key")).message
+    assert server.exchanges[0].path == "/v1/chat/completions?key=hush-hush"
+    assert server.exchanges[0].headers["authorization"] == "Basic bWU6cEBzc3dvcmQ="
+    assert not any(secret in message for secret in ("ssword", "hush", "bWU6cEBzc3dvcmQ"))
