@@ -28,7 +28,7 @@ def model_of(api, **fields):
 
 def assemble(model, chunks):
     """A stream's outcome, and the text that was shown on the way."""
-    stream = FORMATS[model.api].stream(model)
+    stream = FORMATS[model.api].stream(model, b"")
     shown = "".join(stream.feed(chunk) for chunk in chunks)
     return stream.outcome(), shown
 

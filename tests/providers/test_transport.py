@@ -36,6 +36,14 @@ async def test_a_call_reaches_its_endpoint_with_its_key(server, transport, api, 
     assert ("anthropic-version" in exchange.headers) == (api == ANTHROPIC)
 
 
+@pytest.mark.parametrize(("output", "stop"), [(499, "clean"), (500, "length")])
+async def test_a_completed_response_that_used_its_whole_cap_was_cut(
+    server, transport, output, stop
+):
+    server.handler = streaming(RESPONSES, Scripted("Hi", usage=Usage(9, output=output)))
+    assert (await call(transport, server.url, RESPONSES)).stop == stop
+
+
 async def test_text_is_shown_before_the_reply_ends(server, transport):
     events, seen = wire.render(CHAT, Scripted("one two", piece_chars=4)), trio.Event()
 
@@ -188,7 +196,8 @@ async def test_a_request_without_an_answer_has_an_unknown_cost(server, transport
 @every_api
 async def test_a_connection_lost_midway_is_a_failure_of_unknown_cost(server, transport, api):
     async def handler(exchange):
-        await exchange.events(wire.render(api, Scripted("Half", usage=USAGE))[:3], end=False)
+        events = wire.render(api, Scripted("Half and more", usage=USAGE, piece_chars=4))
+        await exchange.events(events[: 2 if api == CHAT else 3], end=False)
         await exchange.hang_up()
 
     server.handler, shown = handler, []

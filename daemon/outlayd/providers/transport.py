@@ -67,7 +67,7 @@ class Transport:
 async def _call(
     model: Model, connection: Connection, to: Target, body: bytes, on_text: Callable[[str], None]
 ) -> Reply | Failure:
-    stream = FORMATS[model.api].stream(model)
+    stream = FORMATS[model.api].stream(model, body)
     try:
         with trio.move_on_after(model.silence_ms / 1000) as scope:
             response = await connection.request(to, body)

@@ -15,7 +15,7 @@ class Format(NamedTuple):
     headers: Mapping[str, str]
     encode: Callable[[Model, Message], list[object]]
     body: Callable[[Model, Prefix, Sequence[bytes], int, bool], bytes]
-    stream: Callable[[Model], Assembly]
+    stream: Callable[[Model, bytes], Assembly]
 
     def url(self, base_url: str) -> str:
         """Anthropic's base URL has no `/v1`, but people write it as they do for the others."""

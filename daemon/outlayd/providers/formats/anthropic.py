@@ -136,8 +136,8 @@ class Stream(Assembly):
     stops = _STOPS
     input_includes_cache = False
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, request: bytes) -> None:
+        super().__init__(model, request)
         self._blocks: list[_Block] = []
         self._by_index: dict[int, _Block] = {}
 

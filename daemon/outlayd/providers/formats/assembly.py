@@ -56,8 +56,9 @@ class Assembly(ABC):
     stops: Mapping[str, Stop]  # a stop reason that is not here is a failure
     input_includes_cache = True
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, request: bytes) -> None:
         self.model = model
+        self._request = request
         self.done = False  # nothing more is to come
         self.size = 0  # grows with the reply, and not with keep-alives
         self.began = False  # an event has arrived

@@ -130,8 +130,8 @@ _DECODER = msgspec.json.Decoder(_Chunk)
 class Stream(Assembly):
     stops = _STOPS
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, request: bytes) -> None:
+        super().__init__(model, request)
         self._fragments = FragmentedCalls()
         self._reasoning: dict[str, list[str]] = {}  # by the field that it came in
         self._details: list[dict[str, Any]] = []

@@ -1,5 +1,6 @@
 """OpenAI Responses, with nothing stored at the server: every request carries all earlier items."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from outlayd.providers.formats.assembly import PART_CHARS, Assembly, Stop, argum
 from outlayd.providers.messages import Message, Prefix, Reply, ToolCall, UserMessage
 from outlayd.providers.models import OUTPUT_TOKENS_MIN, Model
 
+_TAIL_BYTES_MAX = 64  # what follows the items of a request
 _STOPS: dict[str, Stop] = {
     "completed": "clean",
     "max_output_tokens": "length",
@@ -109,8 +111,8 @@ _DECODER = msgspec.json.Decoder(_Event)
 class Stream(Assembly):
     stops = _STOPS
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, request: bytes) -> None:
+        super().__init__(model, request)
         self._items: list[dict[str, Any]] = []
 
     def _event(self, data: bytes) -> None:
@@ -145,9 +147,17 @@ class Stream(Assembly):
             status = response.incomplete_details.reason or status
         if status == "completed" and any(part.get("type") == "refusal" for part in parts):
             status = "refusal"
-        if status == "completed" and any(i.get("status") == "incomplete" for i in self._items):
+        if status == "completed" and self._was_cut():
             status = "incomplete"
         self._stop_reason = status
+
+    def _was_cut(self) -> bool:
+        """llama.cpp calls a response completed even when the cap ended it."""
+        cap = re.search(rb'],"max_output_tokens":(\d+)', self._request[-_TAIL_BYTES_MAX:])
+        usage = self._tally.usage(generated=True)
+        if cap and usage and usage.output == int(cap[1]):
+            return True
+        return any(item.get("status") == "incomplete" for item in self._items)
 
     def _calls(self) -> Iterable[tuple[str, str, str]]:
         for item in self._items:
