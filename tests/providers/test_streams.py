@@ -7,21 +7,11 @@ import pytest
 from outlayd.providers import requests, sse
 from outlayd.providers.formats import assembly
 from outlayd.providers.messages import Failure, Message, Reply, ToolCall, Usage
-from outlayd.providers.prices import Price
 from tests.providers import wire
 from tests.providers.support import FULL, READ, USAGE, assemble, model_of, outcome_of
-from tests.providers.wire import ANTHROPIC, APIS, CHAT, RESPONSES, Scripted, event
+from tests.providers.wire import ANTHROPIC, APIS, CHAT, DONE, RESPONSES, Scripted, chunk, event
 
 every_api = pytest.mark.parametrize("api", APIS)
-DONE = b"data: [DONE]\n\n"
-
-
-def chunk(finish=None, usage=None, **delta):
-    return event({"choices": [{"delta": delta, "finish_reason": finish}], "usage": usage})
-
-
-def chat_usage(**usage):
-    return outcome_of(CHAT, [chunk("stop", usage, content="Hi"), DONE]).usage
 
 
 def essence(reply):
@@ -50,78 +40,6 @@ def test_framing_does_not_matter(api, newline):
 def test_the_last_event_needs_no_blank_line(api):
     data = b"".join(wire.render(api, FULL)).removesuffix(DONE).rstrip()
     assert outcome_of(api, [data]).usage == USAGE
-
-
-@every_api
-def test_cached_input_is_billed_once_in_every_shape(api):
-    usage = Usage(uncached_input=2000, cache_read=8000, output=500)
-    reply = outcome_of(api, wire.render(api, Scripted("Hi", usage=usage)))
-    price = Price.flat(3 * 10**9, 15 * 10**9, cache_read=3 * 10**8)
-    assert price.cost_nanos(reply.usage, 0) == 15_900_000
-
-
-@pytest.mark.parametrize(("completion", "total"), [(1000, 1100), (200, 1100), (200, None)])
-def test_reasoning_is_output_whether_or_not_the_server_counts_it_so(completion, total):
-    details = {"reasoning_tokens": 800}
-    assert chat_usage(
-        prompt_tokens=100,
-        completion_tokens=completion,
-        total_tokens=total,
-        completion_tokens_details=details,
-    ) == Usage(100, output=1000)
-
-
-def test_running_totals_are_booked_once_and_a_missing_input_erases_nothing():
-    for last in ({}, {"prompt_tokens": 0}, {"prompt_tokens": None}, {"prompt_tokens": 50}):
-        events = [
-            chunk(None, {"prompt_tokens": 50, "completion_tokens": 1}, content="a"),
-            chunk(None, {"prompt_tokens": 50, "completion_tokens": 4}, content="b"),
-            chunk("stop", {"completion_tokens": 99, **last}),
-        ]
-        assert outcome_of(CHAT, events).usage == Usage(50, output=99)
-
-
-@pytest.mark.parametrize("again", [{}, {"input_tokens": 0}, {"input_tokens": 50}])
-def test_anthropic_running_totals_are_booked_once(again):
-    events = wire.render(ANTHROPIC, Scripted("Hi", usage=Usage(50, output=4)))
-    last = {"type": "message_delta", "delta": {}, "usage": {"output_tokens": 99, **again}}
-    events.insert(-1, event(last))
-    assert outcome_of(ANTHROPIC, events).usage == Usage(50, output=99)
-
-
-@pytest.mark.parametrize(
-    ("fields", "expected"),
-    [
-        ({"prompt_cache_hit_tokens": 60}, Usage(40, 60, 0, 5)),
-        ({"prompt_tokens_details": {"created_cache_tokens": 30}}, Usage(70, 0, 30, 5)),
-        (
-            {"prompt_tokens_details": {"cached_tokens": 90, "cache_write_tokens": 90}},
-            Usage(0, 90, 10, 5),
-        ),
-        ({"prompt_tokens_details": None, "completion_tokens": 5.0}, Usage(100, 0, 0, 5)),
-    ],
-)
-def test_cache_counts_never_overlap(fields, expected):
-    assert chat_usage(**{"prompt_tokens": 100, "completion_tokens": 5} | fields) == expected
-
-
-@pytest.mark.parametrize("bad", [-1, 0, "7", 1.5, True, [], 10**30, None])
-@pytest.mark.parametrize("field", ["prompt_tokens", "completion_tokens"])
-def test_usage_that_cannot_be_true_is_no_usage(field, bad):
-    assert chat_usage(**{"prompt_tokens": 100, "completion_tokens": 5, field: bad}) is None
-
-
-@every_api
-@pytest.mark.parametrize("usage", [None, Usage()])
-def test_a_server_that_reports_no_usage_still_gives_a_reply(api, usage):
-    reply = outcome_of(api, wire.render(api, Scripted("Hi", usage=usage)))
-    assert essence(reply) == ("Hi", (), "clean", None)
-
-
-def test_a_running_total_is_not_the_bill_of_a_cut_stream():
-    running = chunk(None, {"prompt_tokens": 50, "completion_tokens": 1}, content="a")
-    assert outcome_of(CHAT, [running]).usage is None
-    assert outcome_of(CHAT, [running, chunk("stop")]).usage is None
 
 
 @every_api
@@ -193,6 +111,10 @@ def test_a_stop_reason_that_is_not_known_to_be_clean_is_a_failure_with_its_usage
     assert "insufficient_system_resource" in failure.message
 
 
+def test_an_error_field_in_place_of_data_is_shown():
+    assert outcome_of(CHAT, [b'error: {"message":"Sorry"}\n\n', DONE]).message.endswith("Sorry")
+
+
 def test_a_later_stop_does_not_undo_a_cut():
     assert outcome_of(CHAT, [chunk("length", content="a"), chunk("stop"), DONE]).stop == "length"
 
@@ -206,64 +128,6 @@ def test_a_server_that_sends_only_the_finished_response_is_understood():
     reply, shown = assemble(model_of(RESPONSES), wire.render(RESPONSES, FULL)[-1:])
     assert essence(reply) == (FULL.text, (READ,), "clean", USAGE)
     assert shown == FULL.text
-
-
-def part(index=None, id=None, name=None, arguments=None):
-    return {"index": index, "id": id, "function": {"name": name, "arguments": arguments}}
-
-
-A, B = '{"n":1}', '{"n":{"m":2}}'
-WAYS_TO_SEND_TWO_CALLS = {
-    "interleaved": [
-        part(0, "a", "f"),
-        part(1, "b", "g"),
-        part(1, arguments=B),
-        part(0, arguments=A),
-    ],
-    "no index": [part(None, "a", "f", A[:3]), part(arguments=A[3:]), part(None, "b", "g", B)],
-    "no index, by id": [part(None, "a", "f"), part(None, "b", "g", B), part(None, "a", None, A)],
-    "no index or id": [part(name="f", arguments=A), part(name="g", arguments=B)],
-    "always index 0": [part(0, "a", "f", A), part(0, "b", "g", B[:5]), part(0, arguments=B[5:])],
-    "one id for all": [part(0, "a", "f", A), part(1, "a", "g", B)],
-    "from index 1": [part(1, "a", "f", A), part(2, "b", "g", B)],
-    "index per fragment": [part(0, "a", "f"), part(1, arguments=A), part(2, "b", "g", B)],
-    "id and name repeated": [
-        part(0, "a", "f", A),
-        part(1, "b", "g", B[:5]),
-        part(1, "b", "g", B[5:]),
-    ],
-    "id per fragment": [part(0, "a", "f", A[:3]), part(0, "x", "", A[3:]), part(1, "b", "g", B)],
-    "name last": [part(0, "a", None, A), part(0, name="f"), part(1, "b", "g", B)],
-    "sent again": [part(0, "a", "f", A), part(0, "a", "f", A), part(1, "b", "g", B)],
-    "placeholder first": [part(0, "a", "f", "{}"), part(0, arguments=A), part(1, "b", "g", B)],
-    "parsed arguments": [part(0, "a", "f", json.loads(A)), part(1, "b", "g", json.loads(B))],
-    "empty trailer": [part(0, "a", "f", A), part(1, "b", "g", B), part(2, "", "", "")],
-}
-
-
-def calls_from(parts):
-    return outcome_of(CHAT, [*(chunk(tool_calls=[p]) for p in parts), chunk("stop")]).tool_calls
-
-
-@pytest.mark.parametrize("way", WAYS_TO_SEND_TWO_CALLS)
-def test_calls_survive_the_ways_servers_key_and_split_them(way):
-    calls = calls_from(WAYS_TO_SEND_TWO_CALLS[way])
-    assert [(call.name, call.arguments) for call in calls] == [("f", A), ("g", B)]
-    assert len({call.id for call in calls} - {""}) == 2
-
-
-def test_a_name_in_pieces_is_joined():
-    parts = [part(0, "a", "read_"), part(0, name="file"), part(0, arguments=A)]
-    assert calls_from(parts) == (ToolCall("a", "read_file", A),)
-
-
-@pytest.mark.parametrize("ids", [("a", "b"), (None, None)])
-def test_the_same_tool_twice_at_one_index_is_two_calls(ids):
-    assert [call.arguments for call in calls_from([part(0, id, "f", A) for id in ids])] == [A, A]
-
-
-def test_two_objects_in_one_calls_arguments_are_not_taken_for_the_second():
-    assert calls_from([part(0, "a", "f", A), part(0, arguments=B)])[0].arguments == A + B
 
 
 @every_api

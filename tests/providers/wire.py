@@ -14,6 +14,7 @@ from outlayd.providers.messages import Reply, ToolCall, ToolResult, ToolResults,
 
 CHAT, RESPONSES, ANTHROPIC = APIS = ("openai-chat", "openai-responses", "anthropic")
 API_BY_PATH = {"/v1/chat/completions": CHAT, "/v1/responses": RESPONSES, "/v1/messages": ANTHROPIC}
+DONE = b"data: [DONE]\n\n"
 
 
 class Rejected(Exception):
@@ -46,10 +47,15 @@ def event(data, named=False):
     return b"%sdata: %s\n\n" % (name, encode(data))
 
 
+def chunk(finish=None, usage=None, **delta):
+    """One Chat Completions event, for streams that are written by hand."""
+    return event({"choices": [{"delta": delta, "finish_reason": finish}], "usage": usage})
+
+
 def render(api, reply):
     """The events of a whole stream, each as bytes."""
     if api == CHAT:
-        return [*map(event, _chat_events(reply)), b"data: [DONE]\n\n"]
+        return [*map(event, _chat_events(reply)), DONE]
     events = _anthropic_events(reply) if api == ANTHROPIC else _responses_events(reply)
     return [event(data, named=True) for data in events]
 
@@ -63,21 +69,21 @@ def _pieces(text, reply):
 
 
 def _chat_events(reply):
-    def chunk(delta, finish=None):
+    def change(delta, finish=None):
         return base | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
     base = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
-    yield chunk({"role": "assistant"})
-    yield from (chunk({"reasoning_content": piece}) for piece in _pieces(reply.thinking, reply))
-    yield from (chunk({"content": piece}) for piece in _pieces(reply.text, reply))
+    yield change({"role": "assistant"})
+    yield from (change({"reasoning_content": piece}) for piece in _pieces(reply.thinking, reply))
+    yield from (change({"content": piece}) for piece in _pieces(reply.text, reply))
     for index, call in enumerate(reply.calls):
         function = {"name": call.name, "arguments": ""}
         opening = {"index": index, "id": call.id, "type": "function", "function": function}
-        yield chunk({"tool_calls": [opening]})
+        yield change({"tool_calls": [opening]})
         for piece in _pieces(call.arguments, reply):
-            yield chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
+            yield change({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
     clean = "tool_calls" if reply.calls else "stop"
-    yield chunk({}, {"clean": clean, "length": "length", "refused": "content_filter"}[reply.stop])
+    yield change({}, {"clean": clean, "length": "length", "refused": "content_filter"}[reply.stop])
     if usage := reply.usage:
         counts = {
             "prompt_tokens": usage.input,

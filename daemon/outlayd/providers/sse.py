@@ -35,6 +35,8 @@ class EventSplitter:
             elif line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
                 self._data.append(line.partition(b":")[2].strip())
                 self._data_bytes += len(line)
+            elif line.startswith(b"error:"):  # not in the standard; older llama.cpp sends it
+                events.append(b'{"error":%s}' % line.partition(b":")[2])
         if len(self._line) + self._data_bytes > EVENT_BYTES_MAX:
             raise EventTooLarge
         return events

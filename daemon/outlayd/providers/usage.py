@@ -38,6 +38,8 @@ class Tally:
     def report(self, fields: object) -> None:
         if not isinstance(fields, dict):
             return
+        if not self._input_includes_cache:  # some servers add OpenAI's count, which does
+            fields = fields | {"prompt_tokens": None}
         for details in (fields, *(fields.get(key) for key in _DETAILS)):
             if isinstance(details, dict):
                 for key, value in details.items():
