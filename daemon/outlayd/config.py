@@ -20,7 +20,7 @@ Typed = int | str  # an amount as typed; a TOML float arrives as its text, so no
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
 
 
-class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Table(Struct, kw_only=True, forbid_unknown_fields=True):
     pass
 
 

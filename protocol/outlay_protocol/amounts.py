@@ -87,7 +87,8 @@ def parse_limit(typed: Typed, unit: Unit) -> int | None:
 def parse_among(typed: Typed, units: Collection[Unit]) -> Amount:
     """An amount in one of `units`. A bare number is accepted only where it has one meaning."""
     reading = _read(typed, units)
-    candidates = [reading.unit] if reading.unit else [unit for unit in units if unit != "time"]
+    bare: list[Unit] = [unit for unit in units if unit != "time"]
+    candidates = [reading.unit] if reading.unit else bare
     if len(candidates) > 1:
         if "tokens" not in candidates or reading.number < 1000:
             raise _ambiguous(reading, candidates)
@@ -104,7 +105,7 @@ def parse_budget(typed: Iterable[Typed]) -> dict[Unit, int | None]:
         limits: dict[Unit, int | None]
         if is_off(one):
             limits = {"tokens": None, "usd": None}
-        elif _read(one, ("tokens", "usd"))[1:] == (0, "", None):
+        elif _read(one, ("tokens", "usd"))[1:] == (Decimal(0), "", None):
             limits = {"tokens": 0}  # nothing is nothing in either unit
         else:
             amount = parse_among(one, ("tokens", "usd"))

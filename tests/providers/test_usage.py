@@ -1,4 +1,3 @@
-
 import pytest
 
 from outlayd.providers.messages import Usage

@@ -1,0 +1,19 @@
+"""`python -m outlayd [--background CONFIG STATE]`: how clients and service managers start it."""
+
+import os
+import sys
+from pathlib import Path
+
+from outlay_protocol.paths import Home
+
+if __name__ == "__main__":
+    background = sys.argv[1:2] == ["--background"]
+    if background and os.fork():
+        os._exit(0)  # the daemon is then nobody's child, and leaves no zombie
+    # structlog imports these if it can, for a console that the daemon lacks: 100 ms and 8 MiB.
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    from outlayd.server.process import main
+
+    del sys.modules["rich"]
+    home = Home(*map(Path, sys.argv[2:4])) if background else Home.default()
+    sys.exit(main(home, foreground=not background))

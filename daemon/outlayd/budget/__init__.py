@@ -1,0 +1,1 @@
+"""The budget rules. They are synchronous, do no I/O, and are told the time."""

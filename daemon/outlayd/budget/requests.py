@@ -1,0 +1,223 @@
+"""The two things a run asks of the budget, a model call and a helper, and whether they fit now.
+
+Nothing here changes an account.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from outlayd.budget.accounts import NO_LIMIT, NOTHING, Cost, Limit
+from outlayd.budget.members import OUTPUT_TOKENS_MIN, Quote, RunBudget, closing_cost
+
+Lane = tuple[Limit, bool]  # a limit, and whether the asker's spending is already earmarked there
+
+STEP_MS = 1000  # the least working time that an answer to a pause leaves
+
+
+class Hold(Struct, frozen=True, eq=False):
+    run: RunBudget
+    cost: Cost
+    output_tokens: int  # the cap to send
+
+
+class Close(Struct, frozen=True):
+    """No more work: make the closing call."""
+
+    limits: tuple[Limit, ...]
+
+
+class Cut(Struct, frozen=True):
+    """No more calls: end with the findings so far."""
+
+    limits: tuple[Limit, ...]
+
+
+class Denied(Struct, frozen=True):
+    """No helper. For a grant, `free` tokens of `limit` were left and `needed` were not."""
+
+    why: Literal["finishing", "too_small", "unfunded"]
+    needed: int = 0
+    free: int = 0
+    limit: Limit | None = None
+
+
+Outcome = Hold | Close | Cut | RunBudget | Denied
+
+
+class Fits(NamedTuple):
+    size: int | None  # a call's output cap, or a helper's grant
+
+
+class MustWait(NamedTuple):
+    lane: Lane
+
+
+class Exhausted(NamedTuple):
+    pass
+
+
+Verdict = Fits | MustWait | Exhausted | Cut | Denied
+
+
+def returning(lane: Lane) -> int:
+    """What may still come back. A call inside a grant never waits for a grant's refund."""
+    limit, earmarked = lane
+    return limit.held if earmarked else limit.held + limit.earmarked
+
+
+class Request:
+    __slots__ = ("lane", "outcome", "run", "ticket")
+
+    def __init__(self, run: RunBudget) -> None:
+        self.run = run
+        self.ticket = 0  # its place among requests: lower goes first
+        self.lane: Lane | None = None  # where it is queued
+        self.outcome: Outcome | None = None
+
+    def lanes(self) -> tuple[Lane, ...]:
+        """The queues in which it takes its turn."""
+        raise NotImplementedError
+
+    def judge(self, now_ms: int) -> Verdict:
+        raise NotImplementedError
+
+    def shortages(self, now_ms: int, *, in_full: bool) -> Iterator[tuple[Limit, int]]:
+        """What each limit would lack even if all came back that can. Zero or less is enough."""
+        raise NotImplementedError
+
+    def blocking(self, now_ms: int) -> list[Limit]:
+        return [limit for limit, lack in self.shortages(now_ms, in_full=False) if lack > 0]
+
+    def _time_shortage(self, now_ms: int, in_full: bool) -> tuple[Limit, int]:
+        tree = self.run.tree
+        step_ms = STEP_MS if in_full else 1
+        return tree.account.time, tree.working_ms(now_ms) + step_ms - tree.account.time.most
+
+
+class Call(Request):
+    """A model call. An ordinary one must leave its run's closing call paid for."""
+
+    __slots__ = ("_keep", "closing", "input_tokens", "output_min", "output_tokens", "quote")
+
+    def __init__(
+        self,
+        run: RunBudget,
+        quote: Quote,
+        input_tokens: int,
+        output_tokens: int,
+        *,
+        output_min: int = OUTPUT_TOKENS_MIN,
+        closing: bool = False,
+        opening: bool = False,
+    ) -> None:
+        super().__init__(run)
+        self.quote, self.input_tokens, self.closing = quote, input_tokens, closing
+        self.output_tokens, self.output_min = output_tokens, min(output_min, output_tokens)
+        # The bound on a conversation's opening call is several times too high, and there is
+        # nothing found yet to lose. Counting it twice would turn away budgets that are enough.
+        self._keep = NOTHING
+        if run.reserve and not closing:
+            self._keep = closing_cost(quote, 0 if opening else input_tokens)
+
+    def lanes(self) -> tuple[Lane, ...]:
+        return self.run.chain.limits
+
+    def judge(self, now_ms: int) -> Verdict:
+        run = self.run
+        if run.parent and run.tree.account.finishing == "money":
+            return Cut(())
+        if not self.closing and self._time_shortage(now_ms, False)[1] > 0:
+            return Exhausted()
+        output = self.output_tokens
+        cost = self.quote(self.input_tokens, output)
+        for lane in run.chain.limits:
+            limit = lane[0]
+            if limit.base is None or cost[limit.part] <= (room := self._room(lane)):
+                continue
+            if returning(lane):
+                return MustWait(lane)
+            output = self._largest_output(limit, room, output)
+            if output < self.output_min:
+                return Exhausted()
+            cost = self.quote(self.input_tokens, output)
+        return Fits(output)
+
+    def shortages(self, now_ms: int, *, in_full: bool) -> Iterator[tuple[Limit, int]]:
+        cost = self.quote(self.input_tokens, self.output_tokens if in_full else self.output_min)
+        for lane in self.run.chain.limits:
+            yield lane[0], cost[lane[0].part] - self._room(lane) - returning(lane)
+        if not self.closing:
+            yield self._time_shortage(now_ms, in_full)
+
+    def _room(self, lane: Lane) -> int:
+        room, reserve = self.run.room(*lane), self.run.reserve
+        return room - self._keep[lane[0].part] if reserve and lane[0] in reserve.amounts else room
+
+    def _largest_output(self, limit: Limit, room: int, most: int) -> int:
+        def cost(output: int) -> int:
+            return self.quote(self.input_tokens, output)[limit.part]
+
+        return bisect_right(range(most + 1), room, key=cost) - 1
+
+
+class Spawn(Request):
+    """A helper, with a grant from `tokens[0]` to `tokens[1]` or with none."""
+
+    __slots__ = ("_minimum", "_tokens")
+
+    def __init__(self, parent: RunBudget, tokens: tuple[int, int] | None, minimum: int) -> None:
+        super().__init__(parent)
+        self._tokens, self._minimum = tokens, minimum
+
+    def lanes(self) -> tuple[Lane, ...]:
+        if not self._range() or not self._may_wait():
+            return ()
+        return tuple((limit, False) for limit in self.run.helper_chain.funders)
+
+    def judge(self, now_ms: int) -> Verdict:
+        if self.run.tree.account.finishing:
+            return Denied("finishing")
+        asked = self._range()
+        if asked and asked[1] < self._minimum:
+            return Denied("too_small", self._minimum)
+        if any(lack > 0 for _, lack in self._shape_shortages(now_ms, False)):
+            return Exhausted()
+        if not asked:
+            return Fits(None)
+        needed, size = max(asked[0], self._minimum), asked[1]
+        for limit in self.run.helper_chain.funders:
+            size = min(size, limit.free)
+            if size >= needed:
+                continue
+            if not self._may_wait():
+                return Denied("unfunded", needed, max(0, size), limit)
+            return MustWait((limit, False)) if returning((limit, False)) else Exhausted()
+        return Fits(size)
+
+    def shortages(self, now_ms: int, *, in_full: bool) -> Iterator[tuple[Limit, int]]:
+        yield from self._shape_shortages(now_ms, in_full)
+        if asked := self._range():
+            for lane in self.lanes():
+                yield lane[0], max(asked[0], self._minimum) - lane[0].free - returning(lane)
+
+    def _shape_shortages(self, now_ms: int, in_full: bool) -> Iterator[tuple[Limit, int]]:
+        account = self.run.tree.account
+        yield account.depth, self.run.depth + 1 - account.depth.most
+        yield account.children, self.run.children + 1 - account.children.most
+        yield self._time_shortage(now_ms, in_full)
+
+    def _may_wait(self) -> bool:
+        return not self.run.chain.grant and self.run.tree.account.policy != "finish"
+
+    def _range(self) -> tuple[int, int] | None:
+        """What was asked for, within the pool's floor and ceiling as they are now."""
+        pool = self.run.tree.pool
+        ceiling = NO_LIMIT if pool.ceiling is None else pool.ceiling
+        floor = min(pool.floor or 0, ceiling)
+        if self._tokens is None:
+            return None if pool.ceiling is None else (floor, ceiling)
+        bottom, top = (min(max(tokens, floor), ceiling) for tokens in self._tokens)
+        return bottom, top

@@ -1,0 +1,294 @@
+"""Admission, settlement and running out: every change to an account is a method of `Rules`.
+
+Invariants
+- No hold is admitted past a limit. A slot and a hold are taken together, and a waiting request
+  has neither.
+- A request waits only for what is sure to end: a call in flight, a grant that it is not inside,
+  an earlier request in the same queue, or a person.
+- Each method decides all that it can before it returns, and leaves what it did in `effects`.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from itertools import count
+from typing import Literal, NamedTuple
+
+from outlay_protocol.amounts import Unit
+from outlay_protocol.status import UNITS
+from outlayd.budget.accounts import Account, Cost, Limit, new_grant
+from outlayd.budget.members import Quote, RunBudget, TreeBudget
+from outlayd.budget.queues import LimitQueues, SlotLine
+from outlayd.budget.requests import (
+    Call,
+    Close,
+    Cut,
+    Denied,
+    Exhausted,
+    Fits,
+    Hold,
+    MustWait,
+    Outcome,
+    Request,
+)
+
+
+class Decided(NamedTuple):
+    request: Request
+
+
+class RanOut(NamedTuple):
+    """A request met `limits`. `then` is the tree's policy, or `close` for a grant."""
+
+    request: Request
+    limits: tuple[Limit, ...]
+    then: Literal["pause", "finish", "fail", "close"]
+
+
+class Unparked(NamedTuple):
+    tree: TreeBudget
+
+
+Effect = Decided | RanOut | Unparked
+
+
+class Rules:
+    def __init__(self, slots: int, now_ms: Callable[[], int]) -> None:
+        self.effects: deque[Effect] = deque()
+        self.slots = slots
+        self.in_flight = 0
+        self.now_ms = now_ms
+        self._admitting = True
+        self._tickets = count(1)
+        self._queues = LimitQueues()
+        self._line = SlotLine()
+        self._stirred: deque[Request] = deque()
+        self._paused: dict[Account, dict[TreeBudget, None]] = {}  # by session account
+
+    def submit(self, request: Request) -> None:
+        request.ticket = next(self._tickets)
+        request.run.tree.requests[request] = None
+        self._stirred.append(request)
+        if isinstance(request, Call):
+            if request.closing:
+                request.ticket *= -1  # it is paid for, so it goes first
+            elif request.run.reserve:
+                request.run.reserve.helpers = 0  # their results are in this request
+                self.expect(request.run, request.quote, request.input_tokens)
+        self._pump()
+
+    def expect(self, run: RunBudget, quote: Quote, input_tokens: int) -> None:
+        """Size a run's reserve for a closing call over this much conversation."""
+        if run.reserve:
+            run.reserve.expect(quote, input_tokens)
+            self._loosened(run.tree, run.reserve.amounts)
+
+    def withdraw(self, requests: Iterable[Request]) -> None:
+        """Forget undecided requests."""
+        for request in requests:
+            self._remove(request)
+        self._pump()
+
+    def settle(self, hold: Hold, cost: Cost, *, estimated: bool, priced: bool) -> None:
+        chain = hold.run.chain
+        released = Cost(-hold.cost.tokens, -hold.cost.nanos)
+        for account in chain.accounts:
+            account.hold(released)
+            account.charge(cost, estimated=estimated, priced=priced)
+        self.in_flight -= 1
+        self._stir(limit for limit, _ in chain.limits)
+        self._pump()
+
+    def end(self, run: RunBudget) -> None:
+        """Return a run's reserve and what is left of its grant."""
+        run.end()
+        self._loosened(run.tree, (limit for limit, _ in run.chain.limits))
+
+    def limits_changed(self, trees: Iterable[TreeBudget]) -> None:
+        """To be called, after a person sets a limit, with every live tree under it."""
+        for tree in trees:
+            tree.shown.clear()
+            self._limits_changed(tree)
+
+    def set_slots(self, slots: int) -> None:
+        self.slots = slots
+        self._pump()
+
+    def stop_admitting(self) -> None:
+        self._admitting = False
+
+    def waiting_for(self, request: Request) -> Literal["pause", "slot", "budget"]:
+        if request in request.run.tree.parked:
+            return "pause"
+        return "slot" if request in self._line else "budget"
+
+    def raises(self, tree: TreeBudget, more: Mapping[Unit, int]) -> dict[Limit, int]:
+        """What Continue would add to each blocking limit."""
+        raises: dict[Limit, int] = {}
+        for request in sorted(tree.parked, key=lambda request: request.ticket):
+            for limit in tree.parked[request]:
+                if limit not in raises:
+                    amount = more.get(UNITS[limit.name], limit.base or 0)
+                    # Another tree's card may have raised it since this one was drawn.
+                    amount = max(0, tree.shown[limit] + amount - limit.most)
+                    raises[limit] = self._enough(request, limit, amount)
+        return raises
+
+    def go_on(self, tree: TreeBudget, more: Mapping[Unit, int]) -> dict[Limit, int]:
+        """Continue with more. Returns what was added to each limit."""
+        raises = self.raises(tree, more)
+        for limit, amount in raises.items():
+            limit.raised += amount
+        for request in list(tree.parked):
+            self._unpark(request)
+        self._limits_changed(tree)
+        return raises
+
+    def finish(self, tree: TreeBudget) -> None:
+        """Finish without helpers."""
+        self._finish(tree, {limit for limits in tree.parked.values() for limit in limits})
+        self._pump()
+
+    def _enough(self, request: Request, limit: Limit, amount: int) -> int:
+        """At least `amount`, and enough for `request` in full. Reserves take part of any raise."""
+        lack = dict(request.shortages(self.now_ms(), in_full=True)).get(limit, 0)
+        own = request.run.reserve if isinstance(request, Call) else None
+        while True:
+            others = (reserve for reserve in limit.reserves if reserve is not own)
+            growth = sum(reserve.lack(limit, limit.most + amount) for reserve in others)
+            if amount >= lack + growth:
+                return amount
+            amount = lack + growth
+
+    def _limits_changed(self, tree: TreeBudget) -> None:
+        self._stirred.extend(sorted(tree.requests, key=lambda request: request.ticket))
+        self._loosened(tree, (limit for limit, _ in tree.helper_chain.limits))
+
+    def _loosened(self, tree: TreeBudget, limits: Iterable[Limit]) -> None:
+        """There may be room that nobody was waiting for, so look at parked requests too."""
+        self._stir(limits)
+        for paused in list(self._paused.get(tree.session, ())):
+            for request in sorted(paused.parked, key=lambda request: request.ticket):
+                blocking = request.blocking(self.now_ms())
+                if blocking and blocking[0].name != "grant":
+                    self._park(request, blocking)
+                else:
+                    self._unpark(request)
+                    self._stirred.append(request)
+        self._pump()
+
+    def _stir(self, limits: Iterable[Limit]) -> None:
+        for limit in limits:
+            limit.top_up_reserves()
+            if self._queues:
+                self._stirred.extend(self._queues.heads(limit))
+
+    def _pump(self) -> None:
+        while True:
+            slot_free = self._admitting and self.in_flight < self.slots
+            if self._stirred:
+                request = self._stirred.popleft()
+                tree = request.run.tree
+                if request in tree.requests and request not in tree.parked:
+                    self._consider(request, has_slot=slot_free and not self._line)
+            elif slot_free and self._line:
+                self._consider(self._line.next(), has_slot=True)
+            else:
+                return
+
+    def _consider(self, request: Request, *, has_slot: bool) -> None:
+        verdict = request.judge(self.now_ms())
+        if isinstance(verdict, Fits | MustWait) and (lane := self._queues.blocked_lane(request)):
+            verdict = MustWait(lane)
+        match verdict:
+            case Fits(size) if not isinstance(request, Call):
+                grant = None if size is None else new_grant(size)
+                self._decide(request, RunBudget(request.run.tree, request.run, grant))
+            case Fits(int(output_tokens)) if has_slot and isinstance(request, Call):
+                self._decide(request, self._book(request, output_tokens))
+            case Fits():
+                self._line.join(request)
+            case MustWait(lane):
+                self._line.leave(request)
+                if request.lane != lane:
+                    self._leave_queues(request)
+                    self._queues.join(request, lane)
+            case Exhausted():
+                self._run_out(request, request.blocking(self.now_ms()))
+            case Denied(limit=Limit() as limit):
+                then: Literal["close", "finish"] = "close" if limit.name == "grant" else "finish"
+                self.effects.append(RanOut(request, (limit,), then))
+                self._decide(request, verdict)
+            case Cut() | Denied():
+                self._decide(request, verdict)
+
+    def _book(self, call: Call, output_tokens: int) -> Hold:
+        hold = Hold(call.run, call.quote(call.input_tokens, output_tokens), output_tokens)
+        reserve = call.run.reserve
+        if reserve:
+            reserve.release()
+        for account in call.run.chain.accounts:
+            account.hold(hold.cost)
+        if reserve:
+            reserve.expect(None if call.closing else call.quote, call.input_tokens)
+        self.in_flight += 1
+        return hold
+
+    def _run_out(self, request: Request, limits: list[Limit]) -> None:
+        run, tree = request.run, request.run.tree
+        can_close = isinstance(request, Call) and not request.closing
+        if limits[0].name == "grant":
+            grant = (limits[0],)
+            self.effects.append(RanOut(request, grant, "close"))
+            self._decide(request, Close(grant) if can_close and run.grant else Cut(grant))
+            return
+        met = tuple(limits)
+        self.effects.append(RanOut(request, met, tree.account.policy))
+        if tree.account.policy != "finish":
+            self._leave_queues(request)
+            self._park(request, limits)  # under `fail`, until the tree's runs are ended
+        elif isinstance(request, Call):
+            self._finish(tree, limits)
+            self._decide(request, Close(met) if can_close and not run.parent else Cut(met))
+        else:
+            self._finish(tree, limits)
+
+    def _finish(self, tree: TreeBudget, limits: Iterable[Limit]) -> None:
+        account = tree.account
+        money = any(limit.name not in ("depth", "children") for limit in limits)
+        account.policy = "finish"
+        account.finishing = "money" if money else account.finishing or "shape"
+        for request in list(tree.parked):
+            self._unpark(request)
+        self._stirred.extend(tree.requests)
+
+    def _park(self, request: Request, limits: list[Limit]) -> None:
+        tree = request.run.tree
+        tree.parked[request] = limits
+        for limit in limits:
+            tree.shown.setdefault(limit, limit.most)
+        self._paused.setdefault(tree.session, {})[tree] = None
+
+    def _unpark(self, request: Request) -> None:
+        tree = request.run.tree
+        if tree.parked.pop(request, None) is None or tree.parked:
+            return
+        tree.shown.clear()
+        del self._paused[tree.session][tree]
+        if not self._paused[tree.session]:
+            del self._paused[tree.session]
+        self.effects.append(Unparked(tree))
+
+    def _decide(self, request: Request, outcome: Outcome) -> None:
+        self._remove(request)
+        request.outcome = outcome
+        self.effects.append(Decided(request))
+
+    def _remove(self, request: Request) -> None:
+        request.run.tree.requests.pop(request, None)
+        self._leave_queues(request)
+        self._unpark(request)
+
+    def _leave_queues(self, request: Request) -> None:
+        self._line.leave(request)
+        if successor := self._queues.leave(request):
+            self._stirred.append(successor)

@@ -1,0 +1,1 @@
+"""Sessions, trees and runs: the agent loop, delegation, pauses and approvals."""

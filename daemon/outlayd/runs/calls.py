@@ -1,0 +1,144 @@
+"""The one way to a model: hold, commit, send, settle. Each attempt has a hold of its own."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import trio
+
+from outlay_protocol import events
+from outlay_protocol.amounts import show
+from outlayd.budget.members import OUTPUT_TOKENS_MIN
+from outlayd.budget.requests import Call, Close, Cut, Hold
+from outlayd.providers.messages import Failure, Reply, Usage
+from outlayd.runs.run import Run
+
+ATTEMPTS_MAX = 8
+ATTEMPTS_MAX_WHEN_TOLD = 20  # the server said when to come back
+ATTEMPTS_MAX_UNTRIED = 3  # never reached: more likely a wrong address than an outage
+CHARGED_ATTEMPTS_MAX = 3
+BACKOFF_S = 0.5
+BACKOFF_S_MAX = 30
+RETRY_AFTER_S_MAX = 3600
+
+
+class Step(NamedTuple):
+    """`prepare` puts the conversation in its final form, once the call is admitted."""
+
+    cause: Literal["turn", "closing", "compaction", "handoff"]
+    input_tokens: int
+    output_tokens: int
+    prepare: Callable[[], None]
+    output_min: int = OUTPUT_TOKENS_MIN
+
+
+class Answered(NamedTuple):
+    reply: Reply
+    output_cap: int
+
+
+async def call_model(run: Run, step: Step) -> Answered | Failure | Close | Cut:
+    attempts = charged = 0
+    while True:
+        result = await _attempt(run, step, retry=attempts > 0)
+        if result is None:
+            await _wait_for_key(run)
+            continue
+        if not isinstance(result, Failure) or result.kind != "transient":
+            return result
+        attempts += 1
+        charged += result.usage != Usage()
+        most = _attempts_max(run, result)
+        delay_s = result.retry_after_s
+        if delay_s is None:
+            delay_s = min(BACKOFF_S * 2 ** (attempts - 1), BACKOFF_S_MAX) * random.uniform(0.75, 1)
+        if attempts >= most or charged >= CHARGED_ATTEMPTS_MAX or delay_s > RETRY_AFTER_S_MAX:
+            tries = "1 try" if attempts == 1 else f"{attempts} tries"
+            return Failure("permanent", f"{result.message} (gave up after {tries})", result.usage)
+        at = time.time() + delay_s
+        run.tree.emit(events.Retrying(run.name, result.message, attempts, most, round(at)))
+        when = time.strftime("%H:%M:%S", time.localtime(at))
+        with run.waiting("retry", f"try {attempts + 1} of {most} at {when}: {result.message}"):
+            await trio.sleep(delay_s)
+
+
+def _attempts_max(run: Run, failure: Failure) -> int:
+    if failure.unreachable and not run.budget.tree.account.tokens.spent:
+        return ATTEMPTS_MAX_UNTRIED
+    return ATTEMPTS_MAX if failure.retry_after_s is None else ATTEMPTS_MAX_WHEN_TOLD
+
+
+async def _attempt(run: Run, step: Step, *, retry: bool) -> Answered | Failure | Close | Cut | None:
+    """None if there is no key to send it with."""
+    host, tree, talk, model = run.host, run.tree, run.talk, run.model
+    call = Call(
+        run.budget,
+        talk.quoter.quote,
+        step.input_tokens,
+        step.output_tokens,
+        output_min=step.output_min,
+        closing=step.cause == "closing",
+        opening=not run.parent and not talk.has_reply,
+    )
+    hold = await run.ask(call)
+    if not isinstance(hold, Hold):
+        assert isinstance(hold, Close | Cut)
+        return hold
+    # The key is looked for only now, so that a parked step finds its pause again without one.
+    credentials = tree.credentials.get(model.name)
+    if credentials is None:
+        host.ledger.release(hold)
+        return None
+    cause = "retry" if retry else step.cause
+    speaks = not run.parent and step.cause in ("turn", "closing")
+    feed = tree.session.feed
+    with (
+        host.ledger.book(hold, model, tree.record.id, run.record.id, cause, run.spent) as booking,
+        run.waiting("model"),
+    ):
+        step.prepare()
+        await host.store.commit()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if speaks:
+            feed.start_speech(run.name)
+        booking.sending()
+        try:
+            result = await host.transport.send(
+                model,
+                credentials,
+                talk.body(hold.output_tokens, tools_off=step.cause != "turn"),
+                feed.speak if speaks else _ignore,
+            )
+        finally:
+            if speaks:
+                feed.end_speech()
+        booking.usage = result.usage
+        if result.usage and result.usage.tokens:
+            talk.quoter.learn(result.usage, step.input_tokens, hold.output_tokens)
+    if booking.charged.tokens > hold.cost.tokens or booking.charged.nanos > hold.cost.nanos:
+        billed, held = (show(cost.tokens, "tokens") for cost in (booking.charged, hold.cost))
+        tree.note(
+            f"{model.name} billed {billed} tokens for a call that was held at {held}. "
+            "The meter has the true figure, and later holds are wider."
+        )
+    if isinstance(result, Failure):
+        return result
+    if result.usage is None:
+        tree.note(f"{model.name} reports no usage, so each call is charged its hold, as estimated.")
+    return Answered(result, hold.output_tokens)
+
+
+def _ignore(text: str) -> None:
+    pass
+
+
+async def _wait_for_key(run: Run) -> None:
+    """After a restart, until a client offers the same key."""
+    tree, model = run.tree, run.model
+    detail = (
+        f"{model.key_source} is needed again: run `outlay wait {tree.session.name}` with it set"
+    )
+    with run.waiting("key", detail):
+        while model.name not in tree.credentials:
+            await tree.session.waiters.park()

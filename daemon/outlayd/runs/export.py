@@ -1,0 +1,37 @@
+"""A session's conversations, as they happened: nothing trimmed and nothing summarised away."""
+
+from collections.abc import Iterator
+
+from outlay_protocol.commands import Export
+from outlay_protocol.status import Message, Transcript
+from outlayd.providers.messages import Reply, ToolCall, UserMessage
+from outlayd.runs.entries import Finished, Prompt, Summary, decode_entries
+from outlayd.runs.records import RunRecord, TreeRecord, name_of
+from outlayd.runs.session import Session
+from outlayd.store.store import Store
+
+
+def export(session: Session) -> Export:
+    store, record = session.host.store, session.record
+    conversations = [Transcript(None, record.title, list(_messages(store, -record.id)))]
+    for tree in store.owned_by("trees", record.id, TreeRecord):
+        conversations += [
+            Transcript(name_of("run", run.id), run.title, list(_messages(store, run.id)))
+            for run in store.owned_by("runs", tree.id, RunRecord)
+            if run.parent
+        ]
+    return Export(session.name, conversations)
+
+
+def _messages(store: Store, conversation: int) -> Iterator[Message]:
+    calls: tuple[ToolCall, ...] = ()
+    for entry in decode_entries(store.entries(conversation)):
+        match entry:
+            case Prompt(text) | UserMessage(text) | Summary(text):
+                yield Message("user", text)
+            case Reply(text=text, tool_calls=calls):
+                if text:
+                    yield Message("assistant", text)
+                yield from (Message("tool_call", call.arguments, call.name) for call in calls)
+            case Finished(index, result):
+                yield Message("tool_result", result.text, calls[index].name)

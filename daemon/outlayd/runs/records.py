@@ -1,0 +1,102 @@
+"""What is stored of sessions, trees, runs and questions, and the ids that clients see."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+from outlay_protocol.errors import Refusal
+from outlay_protocol.status import Access, Raise
+from outlayd.providers.models import Model
+from outlayd.tools.access import Question
+
+Ending = Literal["done", "failed", "stopped"]
+Kind = Literal["session", "run", "pause", "approval"]
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    id: int
+
+
+class SessionRecord(Record, kw_only=True):
+    directory: str
+    title: str
+    account: int
+    pool: int
+    updated_at: int
+    last_tree: int = 0
+    # What the person chose for an earlier prompt holds for later ones.
+    preset: str | None = None
+    model: str | None = None
+    helper_model: str | None = None
+    always: list[str] = []  # kinds of approval that are no longer asked
+    prompt_ends: list[int] = []  # the conversation's length after each prompt
+    deleted: bool = False
+
+
+class TreeRecord(Record, kw_only=True):
+    """Its id is its root run's."""
+
+    session: int
+    account: int
+    prompt: str | None  # None once it is in the conversation
+    handoff: bool = False
+    models: dict[str, Model]
+    helper_model: str
+    access: Access
+    sandboxed: bool
+    attended: bool
+    environment: dict[str, str]  # the few variables that commands need after a restart
+    timeout_ms: int | None  # how long a question waits
+    pause: int | None = None
+    scaled_down: bool = False
+    notes: list[str] = []
+    error_code: str | None = None
+    raises: list[Raise] = []
+    files_changed: list[str] = []
+
+
+class RunRecord(Record, kw_only=True):
+    parent: int | None = None
+    call: tuple[int, int] = (0, 0)  # the parent's step that made it, and which call of that step
+    title: str
+    model: str
+    grant: int | None = None
+    output_schema: str | None = None
+    tokens: int = 0
+    nanos: int = 0
+    said: str = ""  # its last words
+    inbox: list[str] = []
+    approval: int | None = None
+    closing: str | None = None  # why it must now write up what it has
+    needs_full_output: bool = False  # a shrunken cap cut its last reply off
+    bad_answers: int = 0
+    ending: Ending | None = None
+    reason: str | None = None  # why it ended before it had finished
+    answer: str | None = None
+
+
+class QuestionRecord(Record, kw_only=True):
+    """A pause, or with `asks`, an approval."""
+
+    session: int
+    tree: int
+    run: int
+    opened_at: int
+    asks: Question | None = None
+    outcome: str | None = None
+
+
+def name_of(kind: Kind, id_: int) -> str:
+    return f"{kind[0]}_{id_}"
+
+
+def id_of(kind: Kind, name: str) -> int:
+    if not (match := re.fullmatch(f"{kind[0]}_([1-9][0-9]{{0,15}})", name)):
+        raise unknown(kind, name)
+    return int(match[1])
+
+
+def unknown(kind: Kind, name: str) -> Refusal:
+    where = "`outlay sessions` lists them" if kind == "session" else "`outlay status` shows them"
+    return Refusal("not_found", f"no {kind} {name!r}; {where}")

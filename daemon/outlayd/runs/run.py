@@ -1,0 +1,134 @@
+"""One agent working on one brief: its stored record, and what it is doing now."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal
+
+import trio
+
+from outlayd.budget.accounts import Cost, Grant
+from outlayd.budget.members import RunBudget
+from outlayd.budget.requests import Outcome, Request
+from outlayd.providers.messages import Reply, ToolResults
+from outlayd.providers.models import Model
+from outlayd.runs import wording
+from outlayd.runs.conversation import Conversation
+from outlayd.runs.records import RunRecord, name_of
+
+if TYPE_CHECKING:
+    from outlayd.runs.tree import Tree
+
+Wait = Literal["queue", "model", "tool", "helpers", "retry", "key", "approval"]
+
+FINDINGS_CHARS_MAX = 24_000
+LAST_RESULTS_CHARS_MAX = 1500
+
+
+class Run:
+    budget: RunBudget  # from when its tree is live
+
+    def __init__(self, tree: "Tree", record: RunRecord, parent: "Run | None") -> None:
+        self.tree, self.host, self.record, self.parent = tree, tree.host, record, parent
+        self.name = name_of("run", record.id)
+        self.grant = self.host.ledger.account(record.grant, Grant) if record.grant else None
+        self.children: dict[tuple[int, int], Run] = {}
+        self.live_children = 0
+        self.scope = trio.CancelScope()
+        self.conversation: Conversation | None = None  # while it is being driven
+        self.request: Request | None = None
+        self.wait: Wait | None = None
+        self.detail: str | None = None
+        if parent:
+            parent.children[record.call] = self
+            parent.live_children += not self.ended
+
+    @property
+    def ended(self) -> bool:
+        return self.record.ending is not None
+
+    @property
+    def model(self) -> Model:
+        return self.tree.record.models[self.record.model]
+
+    @property
+    def talk(self) -> Conversation:
+        assert self.conversation is not None
+        return self.conversation
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [tool.name for tool in self.talk.prefix.tools]
+
+    @property
+    def waiting_for(self) -> str | None:
+        """None from the moment that its wait is over, even if its task has yet to wake."""
+        if self.request and self.request.outcome is None:
+            return self.host.ledger.rules.waiting_for(self.request)
+        return None if self.wait == "helpers" and not self.live_children else self.wait
+
+    def save(self) -> None:
+        self.host.store.put("runs", self.record.id, self.tree.record.id, self.record)
+
+    def spent(self, cost: Cost) -> None:
+        self.record.tokens += cost.tokens
+        self.record.nanos += cost.nanos
+        self.save()
+
+    async def ask(self, request: Request) -> Outcome:
+        self.request = request
+        self.tree.changed()
+        try:
+            return await self.host.ledger.ask(request)
+        finally:
+            self.request = None
+
+    @contextmanager
+    def waiting(self, wait: Wait, detail: str | None = None) -> Iterator[None]:
+        """Say what it waits for. A model call or a tool counts as the tree's working time."""
+        working = wait in ("model", "tool")
+        self.wait, self.detail = wait, detail
+        self.tree.changed(working=+working)
+        try:
+            yield
+        finally:
+            self.wait = self.detail = None
+            self.tree.changed(working=-working)
+
+    def descendants(self) -> Iterator["Run"]:
+        """The live ones, each before its parent."""
+        for child in self.children.values():
+            if not child.ended:
+                yield from child.descendants()
+                yield child
+
+    def findings(self) -> str:
+        """What it has to show without another model call."""
+        if self.ended:
+            return self.record.answer or ""
+        parts = [self.record.said, self._last_results()]
+        share = max(200, FINDINGS_CHARS_MAX // max(1, len(self.children)))
+        for child in self.children.values():
+            if found := child.findings():
+                state = "finished" if child.record.ending == "done" else "unfinished"
+                parts.append(f"From {child.record.title} ({state}):\n{clip(found, share)}")
+        return "\n\n".join(part for part in parts if part)
+
+    def _last_results(self) -> str:
+        match self.conversation.tail if self.conversation else []:
+            case [Reply(tool_calls=calls), ToolResults(results), *_]:
+                seen = [
+                    f"{call.name} {clip(call.arguments, 200)} gave:\n{result.text}"
+                    for call, result in zip(calls, results, strict=True)
+                    if call.name not in ("delegate", "budget") and not result.is_error
+                ]
+                return clip("\n".join(seen), LAST_RESULTS_CHARS_MAX)
+        return ""
+
+
+def clip(text: str, chars_max: int) -> str:
+    return text if len(text) <= chars_max else text[:chars_max] + wording.TRIMMED
+
+
+def one_line(text: str, chars_max: int) -> str:
+    line = " ".join(text[: chars_max * 4].split())
+    return line if len(line) <= chars_max else line[: chars_max - 1] + "…"

@@ -1,0 +1,184 @@
+"""The limits that a person sets: reading them, the order in which they resolve, and config."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from outlay_protocol import amounts
+from outlay_protocol.commands import Defaults, Limits
+from outlay_protocol.errors import Refusal
+from outlay_protocol.status import Source
+from outlayd import config
+from outlayd.budget.accounts import Account, Pool, TreeAccount
+from outlayd.config import Config, naming
+from outlayd.providers.models import Model
+
+# By the protocol's field. A key that is present with None is `off`.
+Values = dict[str, int | None]
+
+_UNITS: dict[str, amounts.Unit] = {
+    "tokens": "tokens",
+    "usd": "usd",
+    "helper_tokens": "tokens",
+    "floor": "tokens",
+    "ceiling": "tokens",
+    "depth": "count",
+    "children": "count",
+    "time": "time",
+}
+SHAPE = ("depth", "children", "time")
+DEPTH_MAX = 32
+_CONFIG_KEYS = {
+    "helper_tokens": "helper_budget",
+    "floor": "helper_floor",
+    "ceiling": "helper_ceiling",
+}
+
+
+def asked(command: Limits[Any]) -> Values:
+    values: Values = {}
+    for field, unit in _UNITS.items():
+        typed = getattr(command, field)
+        with naming(field):
+            if field == "helper_tokens" and isinstance(typed, str):
+                values |= _pool(typed)
+            elif typed is not None:
+                parse = amounts.parse if unit == "count" else amounts.parse_limit
+                values[field] = parse(typed, unit)
+    if (values.get("depth") or 0) > DEPTH_MAX:
+        raise Refusal("bad_amount", f"depth: the most is {DEPTH_MAX}")
+    return values
+
+
+def _pool(typed: amounts.Typed) -> Values:
+    """A range also sets the floor and ceiling, and `off` also removes them."""
+    pool = amounts.parse_pool(typed)
+    if pool.tokens is not None and pool.ceiling is None:
+        return {"helper_tokens": pool.tokens}
+    return {"helper_tokens": pool.tokens, "floor": pool.floor, "ceiling": pool.ceiling}
+
+
+def _from_config(settings: Config) -> Values:
+    values: Values = {str(unit): n for unit, n in amounts.parse_budget(settings.budgets).items()}
+    if settings.helper_budget is not None:
+        values |= _pool(settings.helper_budget)
+    for field, typed in (("floor", settings.helper_floor), ("ceiling", settings.helper_ceiling)):
+        if typed is not None:
+            values[field] = amounts.parse_limit(typed, "tokens")
+    return values
+
+
+def _from_environment(environment: Mapping[str, str]) -> Values:
+    values: Values = {}
+    if (typed := environment.get("OUTLAY_BUDGET")) is not None:
+        with naming("OUTLAY_BUDGET"):
+            values |= {str(unit): n for unit, n in amounts.parse_budget([typed]).items()}
+    if (typed := environment.get("OUTLAY_HELPER_BUDGET")) is not None:
+        with naming("OUTLAY_HELPER_BUDGET"):
+            values |= _pool(typed)
+    return values
+
+
+def defaults(settings: Config, environment: Mapping[str, str]) -> dict[Source, Values]:
+    """A new session's limits. Where config and environment both set one, the lower holds."""
+    configured, exported = _from_config(settings), _from_environment(environment)
+    lower: Values = {
+        field: value
+        for field, value in exported.items()
+        if value is not None and ((other := configured.get(field)) is None or value < other)
+    }
+    return {"config": configured, "environment": lower}
+
+
+def check(
+    values: Values, session: Account, pool: Pool, models: Iterable[Model], path: Path
+) -> None:
+    """Refuse, before anything changes, what could not be kept to."""
+    floor, ceiling = values.get("floor", pool.floor), values.get("ceiling", pool.ceiling)
+    if floor is not None and ceiling is not None and floor > ceiling:
+        raise Refusal("bad_amount", f"the floor of {floor} is above the ceiling of {ceiling}")
+    if values.get("usd", session.usd.base) is None:
+        return
+    for model in models:
+        if model.price is None:
+            raise Refusal(
+                "unpriced_model",
+                f"a budget in dollars needs the price of {model.name}. Use a budget in tokens, "
+                f"or add its dollars per million tokens to {path}:\n"
+                f'  [models."{model.name}"]\n'
+                "  usd_per_million = { input = 3, output = 15 }",
+            )
+
+
+def apply(values: Values, source: Source, session: Account, pool: Pool) -> None:
+    limits = {"tokens": session.tokens, "usd": session.usd, "helper_tokens": pool.tokens}
+    for field, value in values.items():
+        if field in limits:
+            limits[field].set(value, source)
+        elif field not in SHAPE:
+            setattr(pool, field, value)
+
+
+def apply_shape(values: Values, tree: TreeAccount) -> None:
+    for field in values.keys() & SHAPE:
+        getattr(tree, field).set(values[field], "session")
+
+
+def describe(values: Values) -> dict[str, str]:
+    return {
+        field: amounts.OFF if value is None else amounts.show(value, _UNITS[field])
+        for field, value in values.items()
+    }
+
+
+def read_defaults(path: Path) -> Defaults:
+    settings = config.load(path)
+    unset: Values = {"tokens": None, "usd": None, "helper_tokens": None}
+    return Defaults(
+        str(path), describe(unset | _from_config(settings)) | {"preset": settings.preset}
+    )
+
+
+def write_defaults(path: Path, values: Values, preset: str | None) -> None:
+    """Change these keys of config.toml, and keep the rest of the file as it is."""
+    import tomlkit
+
+    if shape := values.keys() & SHAPE:
+        raise Refusal("bad_request", f"{shape.pop()} belongs to a preset: set it under [presets]")
+    merged = {f: n for f, n in (_from_config(config.load(path)) | values).items() if n is not None}
+    typed = {
+        field: f"{amounts.usd_string(n)}usd" if field == "usd" else _exact_tokens(n)
+        for field, n in merged.items()
+    }
+    changes: dict[str, object] = {"preset": preset} if preset else {}
+    if values.keys() & {"tokens", "usd"}:
+        budgets = [typed[field] for field in ("tokens", "usd") if field in typed]
+        changes["budget"] = budgets[0] if len(budgets) == 1 else budgets
+    if values.keys() & _CONFIG_KEYS:
+        changes |= {key: typed.get(field) for field, key in _CONFIG_KEYS.items()}
+    document = tomlkit.parse(config.read_text(path))
+    for key, value in changes.items():
+        if value:
+            document[key] = value
+        else:
+            document.pop(key, None)
+    target = path.resolve()
+    draft = target.with_name(target.name + ".new")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(target.stat().st_mode if target.exists() else 0o600)
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(document.as_string())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise Refusal("bad_config", f"cannot write {path}: {error.strerror}") from None
+
+
+def _exact_tokens(tokens: int) -> str:
+    short = amounts.show(tokens, "tokens")
+    return (
+        short if tokens >= 1000 and amounts.parse(short, "tokens") == tokens else f"{tokens}tokens"
+    )

@@ -1,0 +1,129 @@
+"""A session and its tree as clients see them."""
+
+from outlay_protocol.amounts import usd_string
+from outlay_protocol.status import AccountStatus, Amounts, Budget, RunStatus, Status
+from outlayd.budget.accounts import Account, Limit
+from outlayd.budget.members import TreeBudget
+from outlayd.budget.presets import Preset
+from outlayd.runs import card
+from outlayd.runs.questions import approval_of
+from outlayd.runs.run import Run
+from outlayd.runs.session import Session
+from outlayd.runs.tree import Tree
+
+_WORKING = (None, "model", "tool")
+
+
+def used(account: Account) -> Amounts:
+    """A cost that is partly unknown is unknown."""
+    usd = None if account.unpriced_calls else usd_string(account.usd.spent)
+    return Amounts(account.tokens.spent, usd)
+
+
+def _account(account: Account, *more: Limit) -> AccountStatus:
+    def amounts(tokens: int | None, nanos: int | None) -> Amounts:
+        return Amounts(tokens, None if nanos is None else usd_string(nanos))
+
+    def remaining(limit: Limit) -> int | None:
+        return None if limit.value is None else max(0, limit.value - limit.spent - limit.held)
+
+    tokens, usd = account.tokens, account.usd
+    limits = {"tokens": tokens, "usd": usd} | {limit.name: limit for limit in more}
+    sources: dict[str, str] = {
+        "seconds" if name == "time" else name: limit.source for name, limit in limits.items()
+    }
+    in_force = [limit.source for limit in limits.values() if limit.value is not None]
+    return AccountStatus(
+        limits=amounts(tokens.value, usd.value),
+        used=used(account),
+        held=amounts(tokens.held, usd.held),
+        estimated=amounts(tokens.estimated, usd.estimated),
+        set_aside=amounts(tokens.reserved + tokens.earmarked, usd.reserved),
+        remaining=amounts(remaining(tokens), remaining(usd)),
+        source=in_force[0] if in_force else tokens.source,
+        sources=sources,
+    )
+
+
+def budget(session: Session, tree: TreeBudget | None) -> Budget:
+    if tree is None:
+        no_limits = Preset("normal", {}).new_account("pause")
+        tree = TreeBudget(no_limits, session.account, session.pool)
+    shape = tree.account
+    helpers, own = _account(session.pool), _account(shape, shape.depth, shape.children, shape.time)
+    helpers.limits.floor, helpers.limits.ceiling = session.pool.floor, session.pool.ceiling
+    for name, limit, spent, scale in (
+        ("depth", shape.depth, shape.depth.spent, 1),
+        ("children", shape.children, shape.children.spent, 1),
+        ("seconds", shape.time, tree.working_ms(session.host.ledger.rules.now_ms()), 1000),
+    ):
+        value = limit.value
+        setattr(own.used, name, spent // scale)
+        if value is not None or name == "seconds":
+            setattr(own.limits, name, value and value // scale)
+            setattr(own.remaining, name, value and max(0, value - spent) // scale)
+    preset = shape.preset if session.trees else session.record.preset or shape.preset
+    return Budget(_account(session.account), helpers, own, preset)
+
+
+def _run(run: Run) -> RunStatus:
+    record, grant = run.record, run.grant
+    waiting_for = None if run.ended else run.waiting_for
+    working = waiting_for in _WORKING
+    return RunStatus(
+        id=run.name,
+        parent=run.parent.name if run.parent else None,
+        title=record.title,
+        model=record.model,
+        state=record.ending or ("running" if working else "waiting"),
+        waiting_for=None if working else waiting_for,
+        detail=record.reason if run.ended else run.detail,
+        tokens=record.tokens,
+        usd=usd_string(record.nanos) if run.model.price else None,
+        grant=grant.tokens.value if grant else None,
+        grant_used=grant.tokens.spent if grant else None,
+    )
+
+
+def status(session: Session, tree: Tree | None) -> Status:
+    result = Status(
+        session=session.name,
+        run=None,
+        state="done",
+        answer=None,
+        partial=None,
+        scaled_down=False,
+        notes=[],
+        error=None,
+        error_code=None,
+        budget=budget(session, tree.budget if tree else None),
+        pause=None,
+        approvals=[],
+        runs=[],
+        directory=session.record.directory,
+        access="read-only",
+        sandboxed=False,
+    )
+    if tree is None:
+        return result
+    record, root = tree.record, tree.root
+    result.run, result.state = root.name, tree.state
+    result.access, result.sandboxed = record.access, record.sandboxed
+    result.scaled_down, result.notes = record.scaled_down, list(record.notes)
+    result.runs = [_run(run) for run in tree.runs.values()]
+    if result.state == "done":
+        result.answer = root.record.answer
+    elif result.state != "running":
+        result.partial = root.findings() or None
+    if result.state == "failed":
+        result.error, result.error_code = root.record.reason, record.error_code
+    if tree in session.trees:
+        head = session.trees[0]
+        for question in head.questions.shown.values():
+            if question.asks:
+                result.approvals.append(approval_of(question))
+            elif head.budget.parked:
+                result.pause = card.draw(head, question)
+        if trouble := session.host.store.writer.trouble:
+            result.notes.append(f"Waiting, and sending nothing: {trouble}")
+    return result

@@ -1,0 +1,1 @@
+"""The socket, dispatch, start-up and shutdown."""

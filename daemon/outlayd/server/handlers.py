@@ -1,0 +1,231 @@
+"""What each command does. A method is named for its command's tag.
+
+A handler that changes something awaits nothing afterwards, so that the change and its `key` are
+stored in one commit.
+"""
+
+import os
+import time
+from typing import TYPE_CHECKING
+
+from outlay_protocol import __version__, commands, events
+from outlay_protocol.amounts import usd_string
+from outlay_protocol.commands import Done
+from outlay_protocol.errors import Refusal
+from outlay_protocol.status import Budget, ModelInfo, Receipt, Status
+from outlayd import config
+from outlayd.budget import presets
+from outlayd.providers import models
+from outlayd.providers.messages import Usage
+from outlayd.runs import export, lifetime, receipts, settings, starting, views
+from outlayd.runs.session import Session
+from outlayd.runs.tree import Tree
+
+if TYPE_CHECKING:
+    from outlayd.server.connection import Connection
+
+INBOX_MAX = 100
+
+
+def _status(tree: Tree) -> Status:
+    return views.status(tree.session, tree)
+
+
+class Handlers:
+    def __init__(self, connection: "Connection") -> None:
+        self._connection, self._daemon = connection, connection.daemon
+        self._sessions = connection.daemon.sessions
+        self._host = self._sessions.host
+
+    async def _session(self, name: str) -> Session:
+        return await self._sessions.resumed(self._sessions.get(name))
+
+    def _current(self, session: Session, root: str | None = None) -> Status:
+        return views.status(session, self._sessions.tree(session, root))
+
+    def _budget(self, session: Session) -> Budget:
+        return views.budget(session, self._sessions.tree_budget(session))
+
+    async def start_run(self, command: commands.StartRun) -> Status:
+        tree = await starting.start_run(self._sessions, command)
+        if command.stop_on_disconnect:
+            self._connection.owned.add(tree)
+        return _status(tree)
+
+    async def get_status(self, command: commands.GetStatus) -> Status:
+        return self._current(await self._session(command.session), command.run)
+
+    async def wait(self, command: commands.Wait) -> Status:
+        session = await self._session(command.session)
+        tree = self._sessions.tree(session, command.run)
+        while tree and tree.state == "running":
+            await session.waiters.park()
+            if command.run is None and session.trees:
+                tree = session.trees[0]
+        return views.status(session, tree)
+
+    async def attach(self, command: commands.Attach) -> commands.Attached:
+        session = await self._session(command.session)
+        seq, root = session.feed.seq, command.stop_on_disconnect
+        if command.after is not None and command.after > seq:
+            raise Refusal("bad_request", f"{session.name} has only {seq} events")
+        if root:
+            self._connection.owned.update(t for t in session.trees if t.root.name == root)
+        after = seq if command.after is None else command.after
+        self._connection.follow(
+            session, after, (lambda: self._current(session)) if command.live else None
+        )
+        return commands.Attached(self._current(session), seq)
+
+    async def detach(self, command: commands.Detach) -> Done:
+        self._connection.leave(self._sessions.get(command.session))
+        return Done()
+
+    async def list_sessions(self, command: commands.ListSessions) -> commands.Sessions:
+        for tree in list(self._sessions.live_trees):
+            await self._sessions.resumed(tree.session)
+        return commands.Sessions(self._sessions.summaries(command.directory, command.limit))
+
+    async def get_token_budget_status(self, command: commands.GetTokenBudgetStatus) -> Budget:
+        return self._budget(self._sessions.get(command.session))
+
+    async def set_token_budget(self, command: commands.SetTokenBudget) -> Budget:
+        session = await self._session(command.session)
+        values, path = settings.asked(command), self._host.home.config
+        account, pool = session.account, session.pool
+        settings.check(values, account, pool, self._sessions.models_on(account), path)
+        preset = presets.find(command.preset, config.load(path)) if command.preset else None
+        if not session.trees and (shape := values.keys() & settings.SHAPE):
+            raise Refusal("conflict", f"{shape.pop()} is set for one prompt, and none is running")
+        trees = [tree.budget.account for tree in session.trees]
+        changes = settings.describe(values) | ({"preset": preset.name} if preset else {})
+        if changes:
+            told = ", ".join(f"{field} {value}" for field, value in changes.items())
+            session.feed.emit(events.BudgetChanged(told))
+            with self._host.ledger.setting_limits(account, pool, *trees):
+                settings.apply(values, "session", account, pool)
+                for tree in trees:
+                    if preset:
+                        preset.apply(tree)
+                    settings.apply_shape(values, tree)
+            session.record.preset = command.preset or session.record.preset
+            session.save()
+        return self._budget(session)
+
+    async def get_default_budget(self, command: commands.GetDefaultBudget) -> commands.Defaults:
+        return settings.read_defaults(self._host.home.config)
+
+    async def set_default_budget(self, command: commands.SetDefaultBudget) -> commands.Defaults:
+        path = self._host.home.config
+        if command.preset:
+            presets.find(command.preset, config.load(path))
+        settings.write_defaults(path, settings.asked(command), command.preset)
+        return settings.read_defaults(path)
+
+    async def resume_pause(self, command: commands.ResumePause) -> Status:
+        tree, _ = await self._sessions.open_question("pause", command.pause)
+        tree.pauses.answer(command)
+        return _status(tree)
+
+    async def answer_approval(self, command: commands.AnswerApproval) -> Status:
+        tree, question = await self._sessions.open_question("approval", command.approval)
+        tree.questions.answer_approval(question, command.choice)
+        return _status(tree)
+
+    async def stop(self, command: commands.Stop) -> Status:
+        session = await self._session(command.session)
+        if command.run:
+            run = self._sessions.live_run(session, command.run)
+            run.tree.stop(run, reason="the user stopped it")
+            return _status(run.tree)
+        for tree in session.trees:
+            tree.stop(tree.root, reason="the user stopped it")
+        return self._current(session)
+
+    async def send_message(self, command: commands.SendMessage) -> Status:
+        session = await self._session(command.session)
+        if not command.text.strip():
+            raise Refusal("bad_request", "the message is empty")
+        if not session.trees:
+            remedy = f"send a prompt with `outlay run --session {session.name}`"
+            raise Refusal("conflict", f"{session.name} is not working: {remedy}")
+        run = self._sessions.live_run(session, command.run or session.trees[0].root.name)
+        if len(run.record.inbox) >= INBOX_MAX:
+            raise Refusal("limit_reached", f"{run.name} already has {INBOX_MAX} unread messages")
+        run.record.inbox.append(command.text)
+        run.save()
+        return _status(run.tree)
+
+    async def fork(self, command: commands.Fork) -> Status:
+        return views.status(
+            self._sessions.fork(self._sessions.get(command.session), command.at), None
+        )
+
+    async def handoff(self, command: commands.Handoff) -> Status:
+        return _status(await starting.start_handoff(self._sessions, command))
+
+    async def delete_session(self, command: commands.DeleteSession) -> Done:
+        self._sessions.delete(self._sessions.get(command.session))
+        return Done()
+
+    async def export_session(self, command: commands.ExportSession) -> commands.Export:
+        await self._host.store.commit()
+        return export.export(self._sessions.get(command.session))
+
+    async def provide_keys(self, command: commands.ProvideKeys) -> Done:
+        for tree in self._sessions.live_trees:
+            if tree.record.models.keys() - tree.credentials.keys():
+                self._host.nursery.start_soon(lifetime.offer_keys, tree, command.environment)
+        return Done()
+
+    async def get_receipt(self, command: commands.GetReceipt) -> Receipt:
+        await self._host.store.commit()
+        return receipts.receipt(self._sessions.get(command.session))
+
+    async def list_models(self, command: commands.ListModels) -> commands.Models:
+        path, environment = self._host.home.config, command.environment
+        setup = config.load(path)
+        try:
+            name = setup.model or environment.get("OUTLAY_MODEL") or None
+            default, _ = await models.resolve(name, setup, environment, path)
+            found = {default.name: default}
+        except Refusal:
+            default, found = None, {}
+        found |= {model.name: model for model in await models.usable(setup, environment)}
+        if not found:
+            await models.resolve(None, setup, environment, path)  # it says how to get going
+
+        def per_million(model: models.Model, usage: Usage) -> str | None:
+            price = model.price
+            return usd_string(price.cost_nanos(usage, time.time()) * 1000) if price else None
+
+        return commands.Models(
+            [
+                ModelInfo(
+                    name,
+                    per_million(model, Usage(uncached_input=1000)),
+                    per_million(model, Usage(output=1000)),
+                    model.context_tokens,
+                    default=default is not None and name == default.name,
+                )
+                for name, model in found.items()
+            ]
+        )
+
+    async def get_daemon_status(self, command: commands.GetDaemonStatus) -> commands.DaemonStatus:
+        rules, home = self._host.ledger.rules, self._host.home
+        return commands.DaemonStatus(
+            pid=os.getpid(),
+            socket=str(home.socket),
+            version=__version__,
+            revision=commands.REVISION,
+            live_trees=len(self._sessions.live_trees),
+            calls_in_flight=rules.in_flight,
+            parallel=rules.slots,
+            cpu_ms=int(time.process_time() * 1000),
+            log=str(home.log),
+        )
+
+    async def shutdown(self, command: commands.Shutdown) -> Done:
+        self._daemon.shut_down(restarting=command.restarting)
+        return Done()

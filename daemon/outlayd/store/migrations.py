@@ -1,0 +1,81 @@
+"""Numbered migrations. A released one never changes: add the next."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import apsw
+
+from outlay_protocol.errors import Refusal
+
+APPLICATION_ID = 0x4F544C59  # "OTLY"
+
+# A record is JSON in `body`. Only what a query needs is a column.
+MIGRATIONS: Sequence[str] = (
+    """
+    create table counters (name text primary key, last integer not null) without rowid;
+    create table accounts (id integer primary key, owner integer, body blob not null);
+    create table sessions (id integer primary key, owner integer not null, body blob not null);
+    create table trees (id integer primary key, owner integer not null, body blob not null);
+    create table runs (id integer primary key, owner integer not null, body blob not null);
+    create table questions (id integer primary key, owner integer not null, body blob not null);
+    create index sessions_by_account on sessions (owner);
+    create index trees_by_session on trees (owner);
+    create index runs_by_tree on runs (owner);
+    create index questions_by_session on questions (owner);
+
+    create table recent (
+        place integer primary key, session integer not null unique, directory text not null
+    );
+    create index recent_by_directory on recent (directory);
+    create table live_trees (id integer primary key);
+
+    create table entries (
+        id integer primary key, conversation integer not null, body blob not null
+    );
+    create index entries_by_conversation on entries (conversation);
+    create table events (
+        session integer, seq integer, body blob not null, primary key (session, seq)
+    ) without rowid;
+
+    create table calls (
+        tree integer, id integer, run integer not null, cause text not null,
+        state text not null, priced integer not null, tokens integer not null,
+        nanos integer not null, uncached_input integer not null, cache_read integer not null,
+        cache_write integer not null, output integer not null,
+        primary key (tree, id)
+    ) without rowid;
+
+    create table named (name text primary key, body blob not null);
+    """,
+)
+
+
+def open_database(path: Path, migrations: Sequence[str] = MIGRATIONS) -> apsw.Connection:
+    """Open and migrate. A file that is not ours to change is refused untouched."""
+    try:
+        database = apsw.Connection(str(path))
+        version = database.pragma("user_version")
+        empty = not database.execute("select count(*) from sqlite_schema").get
+        if not empty and database.pragma("application_id") != APPLICATION_ID:
+            raise Refusal("storage", f"{path} is not an Outlay database; move it aside")
+        if version > len(migrations):
+            raise Refusal(
+                "storage",
+                f"{path} was written by a newer Outlay (format {version}; this one reads up to "
+                f"{len(migrations)}): upgrade Outlay",
+            )
+        database.set_busy_timeout(2000)
+        database.pragma("journal_mode", "wal")
+        database.pragma("synchronous", "full")
+        database.pragma("fullfsync", 1)  # macOS does not otherwise flush the drive
+        for number, migration in enumerate(migrations[version:], version + 1):
+            with database:
+                database.execute(migration)
+                database.pragma("application_id", APPLICATION_ID)
+                database.pragma("user_version", number)
+    except (apsw.CorruptError, apsw.NotADBError) as error:
+        message = f"{path} is damaged ({error}); restore it or move it aside"
+        raise Refusal("storage", message) from None
+    except apsw.Error as error:
+        raise Refusal("storage", f"cannot open {path}: {error}") from None
+    return database

@@ -1,0 +1,156 @@
+"""What is stored, and the queries on it. Reads see only what is committed."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
+
+import apsw
+from msgspec.json import decode, encode
+
+from outlayd.store.migrations import open_database
+from outlayd.store.writer import Statement, Writer
+
+T = TypeVar("T")
+Table = Literal["accounts", "sessions", "trees", "runs", "questions"]
+CACHE_KIB = 512  # for each connection; the system's page cache does the rest
+
+
+class CallRow(NamedTuple):
+    """While `open`, tokens and nanos are the hold. After that they are the charge."""
+
+    tree: int
+    id: int
+    run: int
+    cause: str
+    state: Literal["open", "billed", "estimated"]
+    priced: bool
+    tokens: int
+    nanos: int
+    uncached_input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._database = open_database(path)
+        self._reader = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY)
+        for connection in (self._database, self._reader):
+            connection.pragma("cache_size", -CACHE_KIB)
+        self._read = self._reader.execute
+        self._counters: dict[str, int] = dict(self._read("select name, last from counters"))
+        self.writer = Writer(self._database)
+        self.commit = self.writer.commit
+        self._write = self.writer.write
+
+    def close(self) -> None:
+        self._reader.close()
+        self._database.close()
+
+    def next_id(self, name: str) -> int:
+        """An id is never used twice, even after its row is deleted."""
+        last = self._counters[name] = self._counters.get(name, 0) + 1
+        self.writer.write_latest(name, lambda: ("replace into counters values (?,?)", (name, last)))
+        return last
+
+    # Records
+
+    def put(self, table: Table, id_: int, owner: int | None, record: object) -> None:
+        """Store a record as it stands when this batch closes."""
+        self.writer.write_latest((table, id_), partial(_upsert, table, id_, owner, record))
+
+    def get(self, table: Table, id_: int, kind: type[T]) -> T | None:
+        body = self._read(f"select body from {table} where id = ?", (id_,)).get
+        return None if body is None else decode(body, type=kind)
+
+    def require(self, table: Table, id_: int, kind: type[T]) -> T:
+        record = self.get(table, id_, kind)
+        if record is None:
+            raise LookupError(f"{table} has no row {id_}")
+        return record
+
+    def owned_by(self, table: Table, owner: int, kind: type[T]) -> list[T]:
+        rows = self._read(f"select body from {table} where owner = ? order by id", (owner,))
+        return [decode(body, type=kind) for (body,) in rows]
+
+    def put_named(self, name: str, record: object) -> None:
+        self._write("replace into named values (?, ?)", name, encode(record))
+
+    def get_named(self, name: str, kind: type[T]) -> T | None:
+        body = self._read("select body from named where name = ?", (name,)).get
+        return None if body is None else decode(body, type=kind)
+
+    # Sessions and trees
+
+    def touch_session(self, session: int, directory: str) -> None:
+        self._write("replace into recent values (null, ?, ?)", session, directory)
+
+    def recent_sessions(self, directory: str | None, limit: int) -> list[int]:
+        where = "" if directory is None else "where directory = :directory"
+        sql = f"select session from recent {where} order by place desc limit :limit"
+        return [row[0] for row in self._read(sql, {"directory": directory, "limit": limit})]
+
+    def set_live(self, tree: int, live: bool) -> None:
+        sql = "insert into live_trees values (?)" if live else "delete from live_trees where id = ?"
+        self._write(sql, tree)
+
+    def live_trees(self) -> list[int]:
+        return [row[0] for row in self._read("select id from live_trees order by id")]
+
+    def erase_session(self, session: int) -> None:
+        """Delete all that was said. Its calls stay, so that shared accounts still add up."""
+        runs = "select runs.id from trees join runs on runs.owner = trees.id where trees.owner = ?1"
+        self._write("pragma secure_delete = on")
+        for sql in (
+            f"delete from entries where conversation = -?1 or conversation in ({runs})",
+            "delete from events where session = ?1",
+            "delete from questions where owner = ?1",
+            "delete from recent where session = ?1",
+        ):
+            self._write(sql, session)
+
+    # Conversations: a helper's has its run's id, and a session's has its own id negated
+
+    def append_entry(self, conversation: int, entry: object) -> None:
+        self._write("insert into entries values (null, ?, ?)", conversation, encode(entry))
+
+    def entries(self, conversation: int) -> list[bytes]:
+        sql = "select body from entries where conversation = ? order by id"
+        return [row[0] for row in self._read(sql, (conversation,))]
+
+    def count_entries(self, conversation: int) -> int:
+        sql = "select count(*) from entries where conversation = ?"
+        return int(self._read(sql, (conversation,)).get)
+
+    def copy_entries(self, source: int, target: int, count: int) -> None:
+        rows = "select null, ?, body from entries where conversation = ? order by id limit ?"
+        self._write(f"insert into entries {rows}", target, source, count)
+
+    # Events
+
+    def append_event(self, session: int, seq: int, event: object) -> None:
+        self._write("insert into events values (?, ?, ?)", session, seq, encode(event))
+
+    def last_seq(self, session: int) -> int:
+        return self._read("select max(seq) from events where session = ?", (session,)).get or 0
+
+    def events(self, session: int, after: int, until: int) -> Iterator[tuple[int, bytes]]:
+        sql = "select seq, body from events where session = ? and seq > ? and seq <= ? order by seq"
+        return self._read(sql, (session, after, until))
+
+    # Model calls
+
+    def put_call(self, call: CallRow) -> None:
+        self._write("replace into calls values (?,?,?,?,?,?,?,?,?,?,?,?)", *call)
+
+    def calls(self, tree: int, *, only_open: bool = False) -> list[CallRow]:
+        where = "and state = 'open'" if only_open else ""
+        rows = self._read(f"select * from calls where tree = ? {where}", (tree,))
+        return [CallRow(*row) for row in rows]
+
+
+def _upsert(table: Table, id_: int, owner: int | None, record: object) -> Statement:
+    sql = f"insert into {table} values (?, ?, ?) on conflict (id) do update set body = ?3"
+    return sql, (id_, owner, encode(record))

@@ -1,0 +1,104 @@
+"""Group commit.
+
+Writes made between two checkpoints commit together or not at all. Statements run on the event
+loop, where they only touch memory; the commit, which waits for the disk, runs in a thread. A
+batch that cannot be stored is tried again, and whoever waits for it keeps waiting.
+"""
+
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any
+
+import apsw
+import structlog
+import trio
+
+Statement = tuple[str, tuple[Any, ...]]
+
+LINGER_S = 0.02  # how long a write that nobody waits for may wait for company
+RETRY_S = 1.0
+
+
+class _Batch:
+    __slots__ = ("callbacks", "deferred", "done", "statements", "urgent")
+
+    def __init__(self) -> None:
+        self.statements: list[Statement] = []
+        self.deferred: dict[Hashable, Callable[[], Statement]] = {}
+        self.callbacks: dict[Callable[[], None], None] = {}
+        self.urgent = False
+        self.done = trio.Event()
+
+    def __bool__(self) -> bool:
+        return bool(self.statements or self.deferred or self.callbacks)
+
+
+class Writer:
+    def __init__(self, database: apsw.Connection) -> None:
+        self.trouble: str | None = None  # why the last commit failed
+        self._database = database
+        self._batch = _Batch()
+        self._committing: _Batch | None = None
+        self._idle = trio.lowlevel.ParkingLot()
+        self._linger = trio.CancelScope()
+
+    def write(self, sql: str, *values: Any) -> None:
+        self._open_batch().statements.append((sql, values))
+
+    def write_latest(self, key: Hashable, statement: Callable[[], Statement]) -> None:
+        """Write once for the batch, as things stand when it closes."""
+        self._open_batch().deferred[key] = statement
+
+    def after_commit(self, callback: Callable[[], None]) -> None:
+        self._open_batch().callbacks[callback] = None
+
+    async def commit(self) -> None:
+        """Returns when all that was written before the call is on disk."""
+        if self._batch:
+            self._batch.urgent = True
+            self._linger.cancel()
+            await self._batch.done.wait()
+        elif self._committing is not None:
+            await self._committing.done.wait()
+
+    async def run(self) -> None:
+        while True:
+            if not self._batch:
+                await self._idle.park()
+            if not self._batch.urgent:
+                with trio.move_on_after(LINGER_S) as self._linger:
+                    await trio.sleep_forever()
+            await self._commit_batch()
+
+    def _open_batch(self) -> _Batch:
+        if self._idle:
+            self._idle.unpark()
+        return self._batch
+
+    async def _commit_batch(self) -> None:
+        batch = self._committing = self._batch
+        self._batch = _Batch()
+        batch.statements += [statement() for statement in batch.deferred.values()]
+        while batch.statements and not await self._try(batch.statements):
+            await trio.sleep(RETRY_S)
+        self._committing = None
+        for callback in batch.callbacks:
+            callback()
+        batch.done.set()
+
+    async def _try(self, statements: list[Statement]) -> bool:
+        execute = self._database.cursor().execute
+        try:
+            execute("begin immediate")
+            for sql, values in statements:
+                execute(sql, values)
+            await trio.to_thread.run_sync(execute, "commit")
+        except (apsw.FullError, apsw.IOError, apsw.BusyError, apsw.CantOpenError) as error:
+            with suppress(apsw.SQLError):  # SQLite may have rolled back by itself
+                execute("rollback")
+            if not self.trouble:
+                structlog.get_logger().error("cannot commit", error=str(error))
+            self.trouble = f"cannot write {self._database.filename}: {error}"
+            return False
+        self.trouble = None
+        return True
