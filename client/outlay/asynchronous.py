@@ -56,7 +56,6 @@ class AsyncClient:
         try:
             await stream.open()
             yield AsyncEvents(stream)
-            await stream.detach()
         finally:
             stream.close()
 

@@ -59,7 +59,6 @@ class Client:
         try:
             _finish(stream.open())
             yield Events(stream)
-            _finish(stream.detach())
         finally:
             stream.close()
 

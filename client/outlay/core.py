@@ -22,7 +22,7 @@ from msgspec.structs import replace
 from outlay import gating
 from outlay.errors import BadRequest, CapabilityUnavailable, DaemonUnavailable, Refused, refused
 from outlay_protocol import commands
-from outlay_protocol.commands import Attach, Change, Command, Detach, ProvideKeys
+from outlay_protocol.commands import Attach, Change, Command, ProvideKeys
 from outlay_protocol.errors import Refusal
 from outlay_protocol.events import Event, StatusUpdate, event_types
 from outlay_protocol.framing import (
@@ -154,8 +154,11 @@ class Core:
 
     async def ask(self, command: Command[R]) -> tuple[Connection, R]:
         """The caller takes over the connection that answered."""
-        if isinstance(command, Change) and command.key is None:
-            command = replace(command, key=os.urandom(12).hex())
+        if isinstance(command, Change):
+            if "OUTLAY_RUN" in self._environment:
+                message = "an agent's command may not start work, change a limit or answer a card"
+                raise Refused("inside_run", message)
+            command = replace(command, key=command.key or os.urandom(12).hex())
         if getattr(command, "environment", None) == {}:
             command = replace(command, environment=self._environment)
         while True:
@@ -272,12 +275,6 @@ class Stream:
         if isinstance(event, StatusUpdate):
             self.status = event.status
         return event
-
-    async def detach(self) -> None:
-        """Leave the tree running, even if it was to stop when this connection ends."""
-        if self._connection and self._attach.stop_on_disconnect:
-            with suppress(OSError):
-                await self._connection.ask(Detach(session=self._attach.session))
 
     def close(self) -> None:
         if self._connection:

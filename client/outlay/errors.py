@@ -18,7 +18,7 @@ class BadRequest(Refused):
 
 
 class NotFound(Refused):
-    """No such session, run, pause, approval, preset or schedule."""
+    """No such session, run, pause, approval or schedule."""
 
 
 class AlreadyAnswered(Refused):

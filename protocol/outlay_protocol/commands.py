@@ -115,7 +115,8 @@ class StartRun(Limits[Status], tag="start_run", kw_only=True):
     """Start a prompt in a new session in `directory`, or queue it in `session`.
 
     `environment` supplies keys and is never stored. With `attended` false, approvals are denied.
-    With `stop_on_disconnect`, losing this connection before `detach` stops the tree.
+    With `stop_on_disconnect`, losing this connection stops the tree, until a `detach` or the
+    answer to a `wait`.
     """
 
     prompt: str
@@ -138,22 +139,25 @@ class GetStatus(Query[Status], tag="get_status", kw_only=True):
 
 
 class Wait(Query[Status], tag="wait", kw_only=True):
-    """As `get_status`, once that tree has ended or paused. Other commands may pass it."""
+    """As `get_status`, once that tree has ended or paused. Other commands may pass it.
+
+    With `stop_on_disconnect`, losing this connection before the answer stops the tree.
+    """
 
     session: Name
     run: Name | None = None
+    stop_on_disconnect: bool = False
 
 
 class Attach(Query[Attached], tag="attach", kw_only=True):
     """Hear a session's events: those after `after`, or from now on.
 
-    `live` false leaves out the events that are not stored. `stop_on_disconnect` names a root run.
+    `live` false leaves out the events that are not stored.
     """
 
     session: Name
     after: Count | None = None
     live: bool = True
-    stop_on_disconnect: Name | None = None
 
 
 class Detach(Query[Done], tag="detach", kw_only=True):

@@ -60,7 +60,7 @@ class LineSplitter:
         self._partial = bytearray()
         self._dropping = False
 
-    def feed(self, data: bytes | bytearray) -> Iterator[bytes | None]:
+    def feed(self, data: bytes) -> Iterator[bytes | None]:
         pieces = data.split(b"\n")
         for number, piece in enumerate(pieces, 1):
             if not self._dropping:

@@ -120,7 +120,10 @@ class RunStatus(Struct):
 
 
 class Status(Struct):
-    """A session, and one of its trees. `partial` is what an unfinished tree had found."""
+    """A session, and one of its trees. `partial` is what an unfinished tree had found.
+
+    `last_pause` is the id of the tree's latest pause, open or not.
+    """
 
     session: str
     run: str | None
@@ -133,6 +136,7 @@ class Status(Struct):
     error_code: str | None
     budget: Budget
     pause: Pause | None
+    last_pause: str | None
     approvals: list[Approval]
     runs: list[RunStatus]
     directory: str

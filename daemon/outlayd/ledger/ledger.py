@@ -87,7 +87,7 @@ class Ledger:
                 await decided.wait()
             # The run may have been stopped after the decision and before it woke.
             await trio.lowlevel.checkpoint_if_cancelled()
-        except trio.Cancelled:
+        except BaseException:
             self._undo(request)
             raise
         finally:
@@ -191,8 +191,8 @@ class Ledger:
         while effects:
             match effects.popleft():
                 case Decided(request):
-                    if decided := self._waiting.get(request):
-                        decided.set()
+                    if request in self._waiting:
+                        self._waiting[request].set()
                 case RanOut(request) as effect:
                     self.save(request.run.tree.account)
                     self._watchers[request.run.tree].ran_out(effect)

@@ -1,6 +1,7 @@
 """The pause card: what ran out, what is done, what remains, and what going on should cost."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -9,6 +10,7 @@ from outlay_protocol.amounts import show, usd_string
 from outlay_protocol.status import Amounts, Pause
 from outlayd.budget.accounts import NOTHING, Cost
 from outlayd.budget.requests import Spawn
+from outlayd.providers.messages import Reply
 from outlayd.runs import limits
 from outlayd.runs.records import QuestionRecord, name_of
 from outlayd.runs.run import Run, one_line
@@ -107,11 +109,11 @@ def _estimate(tree: "Tree") -> tuple[Amounts, str]:
             costs += [usual] * pending
             for child in live:
                 rest = Cost(usual.tokens - tokens[child], usual.nanos - nanos[child])
-                costs.append(max(rest, _step_cost(child)))
+                costs.append(max(rest, _sum(map(_step_cost, (child, *child.descendants())))))
         else:
             costs += [step] * pending
             runs += live
-    total = Cost(*map(sum, zip(*costs, strict=True)))
+    total = _sum(costs)
     priced = all(model.price for model in tree.record.models.values())
     text = f"{show(total.tokens, 'tokens')} tokens"
     text += f" ({show(total.nanos, 'usd')})" if priced else ""
@@ -123,4 +125,11 @@ def _estimate(tree: "Tree") -> tuple[Amounts, str]:
 
 def _step_cost(run: Run) -> Cost:
     talk = run.conversation
-    return talk.quoter.quote(talk.size().estimate, REPLY_TOKENS) if talk else NOTHING
+    if talk is None:
+        return NOTHING
+    last = talk.tail[0].usage if isinstance(talk.tail[0], Reply) else None
+    return talk.quoter.quote(talk.size().estimate, max(REPLY_TOKENS, last.output if last else 0))
+
+
+def _sum(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(sum, zip(*costs, strict=True)))

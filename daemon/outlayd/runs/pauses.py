@@ -43,7 +43,7 @@ class Pauses:
                 self._note_finishing(effect.limits)
             case "pause", _ if tree.budget.parked and not tree.questions.pause:
                 pause = tree.questions.ask(run)
-                tree.record.pause = pause.id
+                tree.record.pause = tree.record.last_pause = pause.id
                 tree.save()
                 tree.emit(events.Paused(card.draw(tree, pause)))
         tree.changed()

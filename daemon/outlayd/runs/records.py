@@ -49,6 +49,7 @@ class TreeRecord(Record, kw_only=True):
     environment: dict[str, str]  # the few variables that commands need after a restart
     timeout_ms: int | None  # how long a question waits
     pause: int | None = None
+    last_pause: int | None = None
     scaled_down: bool = False
     notes: list[str] = []
     error_code: str | None = None

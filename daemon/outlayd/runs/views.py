@@ -7,6 +7,7 @@ from outlayd.budget.members import TreeBudget
 from outlayd.budget.presets import Preset
 from outlayd.runs import card
 from outlayd.runs.questions import approval_of
+from outlayd.runs.records import name_of
 from outlayd.runs.run import Run
 from outlayd.runs.session import Session
 from outlayd.runs.tree import Tree
@@ -98,6 +99,7 @@ def status(session: Session, tree: Tree | None) -> Status:
         error_code=None,
         budget=budget(session, tree.budget if tree else None),
         pause=None,
+        last_pause=None,
         approvals=[],
         runs=[],
         directory=session.record.directory,
@@ -110,6 +112,7 @@ def status(session: Session, tree: Tree | None) -> Status:
     result.run, result.state = root.name, tree.state
     result.access, result.sandboxed = record.access, record.sandboxed
     result.scaled_down, result.notes = record.scaled_down, list(record.notes)
+    result.last_pause = name_of("pause", record.last_pause) if record.last_pause else None
     result.runs = [_run(run) for run in tree.runs.values()]
     if result.state == "done":
         result.answer = root.record.answer

@@ -70,7 +70,7 @@ class Connection:
     async def _read(self) -> None:
         lines = LineSplitter(COMMAND_BYTES_MAX)
         async for data in self._stream:
-            for text in lines.feed(data):
+            for text in lines.feed(bytes(data)):
                 await self._take(text)
 
     async def _take(self, text: bytes | None) -> None:

@@ -59,7 +59,6 @@ class Daemon:
                     task_status.started()
                     await self.stopping.wait()
                     await self._drain(host)
-                    self._home.socket.unlink(missing_ok=True)
                     work.cancel_scope.cancel()
                 await host.transport.aclose()
                 with trio.move_on_after(LAST_COMMIT_S):

@@ -59,18 +59,19 @@ class Handlers:
         session = await self._session(command.session)
         tree = self._sessions.tree(session, command.run)
         while tree and tree.state == "running":
+            if command.stop_on_disconnect:
+                self._connection.owned.add(tree)
             await session.waiters.park()
             if command.run is None and session.trees:
                 tree = session.trees[0]
+        self._connection.owned.discard(tree)
         return views.status(session, tree)
 
     async def attach(self, command: commands.Attach) -> commands.Attached:
         session = await self._session(command.session)
-        seq, root = session.feed.seq, command.stop_on_disconnect
+        seq = session.feed.seq
         if command.after is not None and command.after > seq:
             raise Refusal("bad_request", f"{session.name} has only {seq} events")
-        if root:
-            self._connection.owned.update(t for t in session.trees if t.root.name == root)
         after = seq if command.after is None else command.after
         self._connection.follow(
             session, after, (lambda: self._current(session)) if command.live else None

@@ -1,0 +1,137 @@
+"""A tree at a terminal: its words as they come, and below them its runs, meter and cards."""
+
+import sys
+import time
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from outlay import AlreadyAnswered, BadRequest, Client, Events
+from outlay.cli import keys
+from outlay.cli.context import exit_code
+from outlay.cli.questions import Asker
+from outlay.cli.runs import work_of
+from outlay.display import cards, drawing, text
+from outlay_protocol import events
+from outlay_protocol.commands import Attach, GetStatus
+from outlay_protocol.status import Status
+
+POLL_S = 0.04
+LEAVE = "d"
+
+
+def watch(client: Client, session: str, root: str | None, banner: str = "") -> int:
+    """Until that tree ends, or with no `root` until the session is idle, or the person leaves.
+
+    A `banner` takes the place of the offer to leave.
+    """
+    console = Console(stderr=True, highlight=False)
+    with (
+        client.follow(Attach(session=session)) as stream,
+        keys.unbuffered(),
+        Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live,
+    ):
+        view = _View(client, console, root, banner)
+        status = view.follow(stream, live)
+    if status.state in ("running", "paused"):
+        console.print(Text(f"Left it {status.state}. `outlay attach {session}` comes back."))
+        return exit_code(status)
+    view.conclude(status)
+    return exit_code(status)
+
+
+class _View:
+    def __init__(self, client: Client, console: Console, root: str | None, banner: str) -> None:
+        self._client, self._console, self._root, self._banner = client, console, root, banner
+        self._asker = Asker(console)
+        self._speaks = sys.stdout.isatty()  # else the answer goes to the pipe, at the end
+        self._speech = ""  # the reply that is streaming
+        self._printed = 0  # how much of it is above the live part
+        self._last_reply = ""
+        self._noted: set[str] = set()
+
+    def follow(self, stream: Events, live: Live) -> Status:
+        stale, draw_at = True, 0.0
+        while True:
+            if event := stream.poll(POLL_S):
+                self._hear(event)
+            status = stream.status
+            if self._root and status.run != self._root:  # queued behind it, or already over
+                own = self._client.call(GetStatus(session=status.session, run=self._root))
+                status = status if own.state in ("running", "paused") else own
+            if status.state not in ("running", "paused"):
+                return status
+            typed = keys.pressed()
+            if typed == LEAVE and not (self._asker.typing or self._banner):
+                return status
+            self._answer(typed)
+            stale = stale or bool(event or typed)
+            if stale and time.monotonic() >= draw_at:
+                live.update(self._draw(status), refresh=True)
+                stale, draw_at = False, time.monotonic() + POLL_S
+
+    def conclude(self, status: Status) -> None:
+        self._end_speech()
+        work = work_of(status)
+        if work and work != text.inert(self._last_reply):
+            print(work, flush=True)
+        console = self._console
+        if len(status.runs) > 1:
+            console.print(Text(), drawing.runs(status.runs, console.height // 2, console.width))
+        for remark in cards.remarks(status):
+            if remark not in self._noted:
+                console.print(Text(remark, "red" if remark.startswith("Error") else "yellow"))
+        style = drawing.STATE_STYLES["paused" if status.scaled_down else status.state]
+        head = Text(f"{status.session} {cards.state(status)} ", style)
+        console.print(Text.assemble(head, drawing.meter_line(status.budget, 10)))
+
+    def _answer(self, typed: str) -> None:
+        if command := self._asker.take(typed):
+            try:
+                self._client.call(command)
+                self._asker.answered()
+            except (AlreadyAnswered, BadRequest) as error:
+                self._asker.problem = error.message
+
+    def _hear(self, event: events.Event) -> None:
+        match event:
+            case events.TextDelta(_, offset, more) if self._speaks:
+                if offset == 0:
+                    self._end_speech()
+                self._speech += more
+                self._print_speech(self._speech.rfind("\n") + 1)
+            case events.Replied(_, whole) if self._speaks:
+                if not whole.startswith(self._speech[: self._printed]):
+                    self._end_speech()
+                self._speech = self._last_reply = whole
+                self._end_speech()
+            case events.ToolEnded(diff=str(diff)):
+                self._console.print(drawing.diff(diff))
+            case events.PauseClosed(_, outcome, raises):
+                more = ", ".join(one.text for one in raises)
+                self._console.print(Text(text.one_line(f"Pause answered: {outcome} {more}"), "dim"))
+            case events.Noted(note):
+                self._noted.add(remark := text.inert(f"Note: {note}"))
+                self._console.print(Text(remark, "yellow"))
+
+    def _print_speech(self, until: int) -> None:
+        if until > self._printed:
+            lines, self._printed = self._speech[self._printed : until], until
+            self._console.print(Text(text.inert(lines).removesuffix("\n")), soft_wrap=True)
+
+    def _end_speech(self) -> None:
+        self._print_speech(len(self._speech))
+        self._speech, self._printed = "", 0
+
+    def _draw(self, status: Status) -> RenderableType:
+        console, unprinted = self._console, self._speech[self._printed :]
+        card = self._asker.draw(status)
+        footer = Text(
+            self._banner or f"{status.session} · press {LEAVE} to leave it running", "dim"
+        )
+        parts = [drawing.meter_line(status.budget), *([card] if card else []), footer]
+        speech = Text(text.inert(unprinted[-console.width * (console.height // 3) :]))
+        taken = len(console.render_lines(Group(speech, *parts)))
+        rows = max(2, console.height - taken - 1)
+        return Group(speech, drawing.runs(status.runs, rows, console.width), *parts)

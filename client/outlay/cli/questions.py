@@ -1,0 +1,97 @@
+"""The pause card and approvals at a terminal, each answered by one key."""
+
+import time
+from typing import Literal
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from outlay.display import cards, drawing, text
+from outlay_protocol.commands import AnswerApproval, ResumePause
+from outlay_protocol.status import Approval, Choice, Pause, Status
+
+# A key that was already on its way when a card appeared must not spend money or run a command.
+DEAF_S = 0.4
+AMOUNT = "m"
+_PAUSE_KEYS: dict[str, Choice] = {"c": "continue", "f": "finish", "s": "stop"}
+_APPROVAL_KEYS: dict[str, Literal["allow", "always", "deny"]] = {
+    "y": "allow",
+    "a": "always",
+    "n": "deny",
+}
+
+
+class Asker:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._shown: Pause | Approval | None = None
+        self._hears_at = 0.0
+        self._answered: str | None = None
+        self._amount: str | None = None  # as typed so far
+        self.problem = ""
+
+    @property
+    def typing(self) -> bool:
+        return self._amount is not None
+
+    def answered(self) -> None:
+        self._answered = self._shown.id if self._shown else None
+        self._shown = self._amount = None
+
+    def draw(self, status: Status) -> RenderableType | None:
+        question = self._open(status)
+        if question and (self._shown is None or self._shown.id != question.id):
+            self._hears_at, self._amount, self.problem = time.monotonic() + DEAF_S, None, ""
+            if isinstance(question, Approval):  # it may be taller than the screen
+                self._console.print(drawing.approval_body(question))
+        self._shown = question
+        problem = [Text(text.inert(self.problem), "red")] if self.problem else []
+        match question:
+            case Pause():
+                body, choices = drawing.pause_body(question), self._pause_choices(question)
+                return drawing.card(cards.PAUSE_TITLE, body, Text(), *choices, *problem)
+            case Approval():
+                labels = ((key, cards.APPROVAL_CHOICES[one]) for key, one in _APPROVAL_KEYS.items())
+                summary = Text(text.one_line(question.summary))
+                title = f"{question.run} needs approval"
+                return drawing.card(title, summary, drawing.keys(*labels), *problem)
+        return None
+
+    def take(self, typed: str) -> ResumePause | AnswerApproval | None:
+        """The answer that these keys complete, if they do. Pasted text chooses nothing."""
+        shown = self._shown
+        if not typed or shown is None or time.monotonic() < self._hears_at:
+            return None
+        if self._amount is not None:
+            return self._take_amount(shown.id, self._amount, typed)
+        key = typed.lower()
+        if isinstance(shown, Approval):
+            choice = _APPROVAL_KEYS.get(key)
+            return AnswerApproval(approval=shown.id, choice=choice) if choice else None
+        if key == AMOUNT:
+            self._amount = ""
+        return ResumePause(pause=shown.id, choice=_PAUSE_KEYS[key]) if key in _PAUSE_KEYS else None
+
+    def _take_amount(self, pause: str, amount: str, typed: str) -> ResumePause | None:
+        for key in typed:
+            if key == "\x1b":
+                self._amount, self.problem = None, ""
+                return None
+            if key in "\r\n" and amount:
+                self._amount = amount
+                return ResumePause(pause=pause, choice="continue", more=amount)
+            amount = amount[:-1] if key in "\x7f\b" else amount + key * key.isprintable()
+        self._amount = amount
+        return None
+
+    def _open(self, status: Status) -> Pause | Approval | None:
+        questions = (*status.approvals, status.pause)
+        return next((one for one in questions if one and one.id != self._answered), None)
+
+    def _pause_choices(self, pause: Pause) -> list[Text]:
+        if self._amount is not None:
+            hint = ("  Enter continues, Esc goes back", "dim")
+            return [Text.assemble("How much more? ", (self._amount, "bold"), "▏", hint)]
+        go_on = ("c", f"{cards.CHOICES['continue']}: {cards.raises(pause)}")
+        others = (("f", cards.CHOICES["finish"]), ("s", cards.CHOICES["stop"]))
+        return [drawing.keys(go_on), drawing.keys((AMOUNT, "Another amount"), *others)]

@@ -1,0 +1,122 @@
+"""Starting a prompt, and following it."""
+
+import signal
+import sys
+from contextlib import suppress
+
+from outlay import NotFound
+from outlay.cli import limits
+from outlay.cli.context import Context, exit_code, tell, usage
+from outlay.display import cards, text, tree
+from outlay_protocol.commands import Detach, GetStatus, StartRun, Stop, Wait
+from outlay_protocol.status import Policy, Status
+
+ROWS_MAX = 40
+
+
+def run(context: Context) -> int:
+    options, terminal = context.options, context.at_terminal
+    policy: Policy = options.on_exhausted or ("pause" if terminal else "finish")
+    command = StartRun(
+        prompt=_prompt(options.prompt),
+        directory=None if options.session else context.directory,
+        session=options.session and context.session(),
+        model=options.model,
+        helper_model=options.helper_model,
+        on_exhausted=policy,
+        access=options.access or ("ask" if terminal else "read-only"),
+        attended=terminal or options.detach or policy == "pause",
+        stop_on_disconnect=not options.detach,
+        **limits.fields(options, options.budget),
+    )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = context.call(command)
+    if options.detach:
+        context.report(status, lambda _: status.session)
+        return 0
+    return see_through(context, status)
+
+
+def see_through(context: Context, status: Status) -> int:
+    """Follow a tree that this command started. An interrupt stops it."""
+    session, root, terminal = status.session, status.run, context.at_terminal
+    try:
+        if terminal:
+            context.call(Detach(session=session))  # closing a terminal leaves it running
+        if terminal and not context.options.json:
+            from outlay.cli.live import watch
+
+            return watch(context.client, session, root)
+        status = context.call(Wait(session=session, run=root, stop_on_disconnect=not terminal))
+    except KeyboardInterrupt:
+        with suppress(NotFound):
+            context.call(Stop(session=session, run=root))
+        status = context.call(Wait(session=session, run=root))
+    return conclude(context, status)
+
+
+def wait(context: Context) -> int:
+    return conclude(context, context.call(Wait(session=context.session())))
+
+
+def attach(context: Context) -> int:
+    if not context.at_terminal or context.options.json:
+        return _print_events(context)
+    from outlay.cli.live import watch
+
+    return watch(context.client, context.session(), None)
+
+
+def status(context: Context) -> None:
+    context.report(context.call(GetStatus(session=context.session())), _in_full)
+
+
+def conclude(context: Context, status: Status) -> int:
+    """Standard output gets only the work, so that it can be piped."""
+    context.report(status, work_of)
+    if not context.options.json:
+        sys.stdout.flush()
+        tell("\n".join([*_questions(status), *cards.remarks(status), cards.summary(status)]))
+    return exit_code(status)
+
+
+def work_of(status: Status) -> str:
+    partial = status.partial and f"Unfinished. Found so far:\n\n{status.partial}"
+    return text.inert(status.answer or partial or "")
+
+
+def _questions(status: Status) -> list[str]:
+    pause = [cards.pause_text(status.pause)] if status.pause else []
+    return [f"\n{card}\n" for card in (*pause, *map(cards.approval_text, status.approvals))]
+
+
+def _in_full(status: Status) -> str:
+    parts = [cards.summary(status), tree.lines(status.runs, ROWS_MAX), *_questions(status)]
+    if status.access == "full" or (status.access == "ask" and not status.sandboxed):
+        parts.append("Commands run with no sandbox, so they can reach Outlay's own settings.")
+    answer = status.answer and f"\n{text.inert(status.answer)}"
+    return "\n".join(filter(None, [*parts, *cards.remarks(status), answer])).rstrip()
+
+
+def _print_events(context: Context) -> int:
+    """With no terminal: every stored event as a JSON line, until the tree ends or pauses."""
+    from outlay_protocol.commands import Attach
+    from outlay_protocol.events import StatusUpdate, TextDelta
+
+    context.options.json = True
+    with context.client.follow(Attach(session=context.session(), after=0)) as events:
+        for event in events:
+            if isinstance(event, StatusUpdate):
+                if event.status.state != "running":
+                    break
+            elif not isinstance(event, TextDelta):
+                context.report({"seq": events.seq, "event": event}, str)
+                sys.stdout.flush()
+        return exit_code(events.status)
+
+
+def _prompt(typed: str) -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig") if typed == "-" else typed
+    except UnicodeDecodeError:
+        raise usage("the prompt on standard input is not UTF-8 text") from None

@@ -1,0 +1,1 @@
+"""A simulated provider for `outlay demo`. It follows a script, and keeps its own bill."""

@@ -1,0 +1,58 @@
+import contextlib
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+import structlog
+
+from outlay import Client, DaemonUnavailable
+from tests.providers.support import refusing_address
+from tests.support.provider import Provider
+from tests.support.world import World
+
+
+@pytest.fixture
+def scratch():
+    """Not under pytest's own folder, whose path is too long for a socket."""
+    with tempfile.TemporaryDirectory(prefix="outlay-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder).resolve()
+
+
+@pytest.fixture
+def log():
+    """A test fails if its daemon logs an exception."""
+    capture = structlog.testing.LogCapture()
+    structlog.configure(processors=[structlog.processors.format_exc_info, _shown, capture])
+    yield capture.entries
+    structlog.reset_defaults()
+    assert [entry["event"] for entry in capture.entries if "exception" in entry] == []
+
+
+def _shown(logger, level, entry):
+    print(entry.get("exception", ""), end="")
+    return entry
+
+
+@pytest.fixture
+async def provider(nursery):
+    return await Provider().start(nursery)
+
+
+@pytest.fixture
+async def cold(scratch, log, provider, nursery):
+    """A world with no daemon yet."""
+    with refusing_address() as nowhere:
+        world = World(scratch, provider, nursery, nowhere)
+        yield world
+        world.client.close()
+        if world.daemon is None:
+            with contextlib.suppress(DaemonUnavailable):
+                os.kill(Client(world.home, environment={}, start=False).hello().pid, signal.SIGKILL)
+
+
+@pytest.fixture
+async def world(cold):
+    await cold.start()
+    return cold
