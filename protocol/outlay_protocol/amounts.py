@@ -84,8 +84,11 @@ def parse_limit(typed: Typed, unit: Unit) -> int | None:
     return None if is_off(typed) else parse(typed, unit)
 
 
-def parse_among(typed: Typed, units: Collection[Unit]) -> Amount:
-    """An amount in one of `units`. A bare number is accepted only where it has one meaning."""
+def parse_among(typed: Typed, units: Collection[Unit], named: Collection[Unit] = ()) -> Amount:
+    """An amount in one of `units`, or in one of `named` if it says which.
+
+    A bare number is accepted only where it has one meaning.
+    """
     reading = _read(typed, units)
     bare: list[Unit] = [unit for unit in units if unit != "time"]
     candidates = [reading.unit] if reading.unit else bare
@@ -93,7 +96,7 @@ def parse_among(typed: Typed, units: Collection[Unit]) -> Amount:
         if "tokens" not in candidates or reading.number < 1000:
             raise _ambiguous(reading, candidates)
         candidates = ["tokens"]
-    if not candidates or candidates[0] not in units:
+    if not candidates or candidates[0] not in (*units, *named):
         raise _unreadable(reading.text, units)
     return Amount(candidates[0], _scale(reading, candidates[0]))
 

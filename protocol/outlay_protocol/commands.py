@@ -24,7 +24,7 @@ from outlay_protocol.status import (
 
 PROTOCOL = 1
 REVISION = 1
-SCHEMA_ID = "0"  # `make schema` prints it
+SCHEMA_ID = "6484cc0e094fce42"  # `make schema` sets it
 
 R = TypeVar("R")
 Typed = int | str
@@ -250,9 +250,10 @@ class DeleteSession(Change[Done], tag="delete_session", kw_only=True):
 
 
 class ExportSession(Query[Export], tag="export_session", kw_only=True):
-    """A session's conversation and its helpers', with tool results whole."""
+    """A session's conversation and its helpers', with tool results whole; or only helper `run`'s."""
 
     session: Name
+    run: Name | None = None
 
 
 class ProvideKeys(Query[Done], tag="provide_keys", kw_only=True):

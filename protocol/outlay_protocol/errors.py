@@ -17,7 +17,6 @@ Code = Literal[
     "approval_already_answered",
     "conflict",
     "limit_reached",
-    "shutting_down",
     "storage",
     "internal",
 ]

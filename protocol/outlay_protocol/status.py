@@ -104,7 +104,11 @@ class Approval(Struct):
 
 
 class RunStatus(Struct):
-    """`tokens` and `usd` are the run's own calls; `grant_used` includes its descendants'."""
+    """`tokens` and `usd` are the run's own calls; `grant_used` includes its descendants'.
+
+    `waiting_for` is `helpers`, `slot`, `budget`, `pause`, `approval`, `retry`, `key`, `queue` or
+    `sleep`. `context_used` is the size of its conversation at its last reply, in tokens.
+    """
 
     id: str
     parent: str | None
@@ -117,6 +121,8 @@ class RunStatus(Struct):
     usd: str | None
     grant: int | None
     grant_used: int | None
+    context_used: int
+    context_limit: int | None
 
 
 class Status(Struct):

@@ -18,7 +18,7 @@ from outlay.display import cards, text, tree
 from outlay_protocol.commands import ResumePause, StartRun, Stop, Wait
 from outlay_protocol.status import Status
 
-PROMPT = "Survey this folder: what is in it, what is left to do, and where does it retry?"
+PROMPT = "What is in this folder, and what is left to do?"
 BUDGET = "60k"
 LABEL = "Simulated model: scripted, free, and on this machine only. All else is real."
 PACE_S = 0.6  # for each reply, so that a person can watch
@@ -109,7 +109,7 @@ def _comparison(bill: Bill, status: Status) -> str:
         [
             "The cap",
             f"{account.limits.tokens:>9,} tokens",
-            f"{BUDGET} and what was added at the card",
+            f"{BUDGET}, plus any raise",
         ],
     ]
     return f"\n{text.table(rows)}"

@@ -84,7 +84,9 @@ class _View:
                 console.print(Text(remark, "red" if remark.startswith("Error") else "yellow"))
         style = drawing.STATE_STYLES["paused" if status.scaled_down else status.state]
         head = Text(f"{status.session} {cards.state(status)} ", style)
-        console.print(Text.assemble(head, drawing.meter_line(status.budget, 10)))
+        console.print(
+            Text.assemble(head, drawing.meter_line(status.budget, console.width - len(head)))
+        )
 
     def _answer(self, typed: str) -> None:
         if command := self._asker.take(typed):
@@ -130,7 +132,11 @@ class _View:
         footer = Text(
             self._banner or f"{status.session} · press {LEAVE} to leave it running", "dim"
         )
-        parts = [drawing.meter_line(status.budget), *([card] if card else []), footer]
+        parts = [
+            drawing.meter_line(status.budget, console.width),
+            *([card] if card else []),
+            footer,
+        ]
         speech = Text(text.inert(unprinted[-console.width * (console.height // 3) :]))
         taken = len(console.render_lines(Group(speech, *parts)))
         rows = max(2, console.height - taken - 1)

@@ -30,10 +30,12 @@ def bar(gauge: Gauge, width: int) -> Text:
     return Text.assemble(("█" * spent, colour), ("▒" * held, colour), ("·" * free, "dim"))
 
 
-def meter_line(budget: Budget, width: int = 16) -> Text:
+def meter_line(budget: Budget, width: int) -> Text:
+    """The bar takes what room the figures leave."""
     money = [gauge for gauge in meter.gauges(budget) if gauge.unit in ("tokens", "usd")]
     fullest = max(money, key=lambda gauge: gauge.share)
-    return Text.assemble(bar(fullest, width), " ", meter.line(budget))
+    figures = meter.line(budget)
+    return Text.assemble(bar(fullest, max(6, min(20, width - len(figures) - 1))), " ", figures)
 
 
 def run_style(run: RunStatus) -> str:

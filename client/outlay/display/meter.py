@@ -42,7 +42,7 @@ def gauges(budget: Budget) -> list[Gauge]:
     used, limits = budget.tree.used, budget.tree.limits
     if used.children:
         most = limits.children if isinstance(limits.children, int) else None
-        found.append(Gauge("helpers per agent", "count", used.children, most))
+        found.append(Gauge("helpers", "count", used.children, most))
     most_ms = limits.seconds * 1000 if isinstance(limits.seconds, int) else None
     return [*found, Gauge("time", "time", (used.seconds or 0) * 1000, most_ms)]
 

@@ -43,7 +43,7 @@ def find(name: str, config: Config) -> Preset:
     """A preset with config's changes. What a new preset leaves out is as in `normal`."""
     if name not in _BUILT_IN and name not in config.presets:
         known = ", ".join(_BUILT_IN | config.presets)
-        raise Refusal("not_found", f"no preset {name!r}: choose from {known}")
+        raise Refusal("bad_request", f"no preset {name!r}: choose from {known}")
     built_in = _BUILT_IN.get(name, _BUILT_IN["normal"])
     changes = config.presets.get(name, PresetConfig())
     limits: dict[str, tuple[int | None, Source]] = {}

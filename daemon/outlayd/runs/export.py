@@ -6,20 +6,23 @@ from outlay_protocol.commands import Export
 from outlay_protocol.status import Message, Transcript
 from outlayd.providers.messages import Reply, ToolCall, UserMessage
 from outlayd.runs.entries import Finished, Prompt, Summary, decode_entries
-from outlayd.runs.records import RunRecord, TreeRecord, name_of
+from outlayd.runs.records import RunRecord, TreeRecord, name_of, unknown
 from outlayd.runs.session import Session
 from outlayd.store.store import Store
 
 
-def export(session: Session) -> Export:
+def export(session: Session, helper: str | None) -> Export:
     store, record = session.host.store, session.record
-    conversations = [Transcript(None, record.title, list(_messages(store, -record.id)))]
-    for tree in store.owned_by("trees", record.id, TreeRecord):
-        conversations += [
-            Transcript(name_of("run", run.id), run.title, list(_messages(store, run.id)))
-            for run in store.owned_by("runs", tree.id, RunRecord)
-            if run.parent
-        ]
+    conversations = [
+        Transcript(name, run.title, list(_messages(store, run.id)))
+        for tree in store.owned_by("trees", record.id, TreeRecord)
+        for run in store.owned_by("runs", tree.id, RunRecord)
+        if run.parent and helper in (None, name := name_of("run", run.id))
+    ]
+    if helper is None:
+        conversations.insert(0, Transcript(None, record.title, list(_messages(store, -record.id))))
+    elif not conversations:
+        raise unknown("run", helper)
     return Export(session.name, conversations)
 
 

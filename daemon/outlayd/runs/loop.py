@@ -107,6 +107,7 @@ def _hear(run: Run, reply: Reply) -> None:
 def _keep(run: Run, reply: Reply) -> None:
     run.talk.add(reply)
     run.record.needs_full_output = False
+    run.record.context_tokens = run.talk.size().estimate
     if reply.text.strip():
         run.record.said = reply.text
         if not run.parent:

@@ -84,15 +84,15 @@ class Pauses:
         units = list(dict.fromkeys(UNITS[limit.name] for limit in self.blocking))
         more: dict[amounts.Unit, int] = {}
         if command.more is not None:
-            unit, amount = amounts.parse_among(command.more, units)
+            unit, amount = amounts.parse_among(command.more, units, ("tokens", "usd", "time"))
             more[unit] = amount
         if command.tokens is not None:
             more["tokens"] = amounts.parse(command.tokens, "tokens")
         if command.usd is not None:
             more["usd"] = amounts.parse(command.usd, "usd")
-        if wrong := more.keys() - units:
+        if more.keys() - units:
             named = limits.named(self.blocking, self._tree.budget)
-            raise Refusal("bad_amount", f"more {wrong.pop()} would not help: {named} ran out")
+            raise Refusal("bad_amount", f"that is the wrong unit: {named} ran out")
         return more
 
     def _note_finishing(self, met: Iterable[Limit]) -> None:

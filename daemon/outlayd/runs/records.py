@@ -66,6 +66,7 @@ class RunRecord(Record, kw_only=True):
     output_schema: str | None = None
     tokens: int = 0
     nanos: int = 0
+    context_tokens: int = 0
     said: str = ""  # its last words
     inbox: list[str] = []
     approval: int | None = None

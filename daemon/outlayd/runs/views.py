@@ -83,6 +83,8 @@ def _run(run: Run) -> RunStatus:
         usd=usd_string(record.nanos) if run.model.price else None,
         grant=grant.tokens.value if grant else None,
         grant_used=grant.tokens.spent if grant else None,
+        context_used=record.context_tokens,
+        context_limit=run.model.context_tokens,
     )
 
 

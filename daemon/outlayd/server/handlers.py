@@ -171,7 +171,7 @@ class Handlers:
 
     async def export_session(self, command: commands.ExportSession) -> commands.Export:
         await self._host.store.commit()
-        return export.export(self._sessions.get(command.session))
+        return export.export(self._sessions.get(command.session), command.run)
 
     async def provide_keys(self, command: commands.ProvideKeys) -> Done:
         for tree in self._sessions.live_trees:

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint test-real-model simulate soak bench schema
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	@$(BIN)/outlay demo
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses 2
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# MODEL is a GGUF file or the address of a llama.cpp server.
+test-real-model: $(READY)
+	OUTLAY_REAL_MODEL="$(or $(MODEL),$(OUTLAY_REAL_MODEL),prepare)" $(BIN)/pytest tests/real_model
+
+simulate: $(READY)
+	$(BIN)/python -m tests.budget.simulate 100000
+
+schema: $(READY)
+	$(BIN)/python -m tests.protocol.publish
