@@ -66,6 +66,11 @@ class Limit(Struct, eq=False, dict=True, omit_defaults=True):
     def free(self) -> int:
         return self.most - self.spent - self.held - self.earmarked - self.reserved
 
+    @property
+    def attainable(self) -> int:
+        """What would be free if every hold and earmark came back."""
+        return self.most - self.spent - self.reserved
+
     def set(self, base: int | None, source: Source) -> None:
         self.base, self.raised, self.source = base, 0, source
 

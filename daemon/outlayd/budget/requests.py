@@ -69,12 +69,11 @@ def returning(lane: Lane) -> int:
 
 
 class Request:
-    __slots__ = ("lane", "outcome", "run", "ticket")
+    __slots__ = ("outcome", "run", "ticket")
 
     def __init__(self, run: RunBudget) -> None:
         self.run = run
         self.ticket = 0  # its place among requests: lower goes first
-        self.lane: Lane | None = None  # where it is queued
         self.outcome: Outcome | None = None
 
     def lanes(self) -> tuple[Lane, ...]:
@@ -187,21 +186,19 @@ class Spawn(Request):
             return Exhausted()
         if not asked:
             return Fits(None)
-        needed, size = max(asked[0], self._minimum), asked[1]
-        for limit in self.run.helper_chain.funders:
-            size = min(size, limit.free)
-            if size >= needed:
-                continue
-            if not self._may_wait():
-                return Denied("unfunded", needed, max(0, size), limit)
-            return MustWait((limit, False)) if returning((limit, False)) else Exhausted()
-        return Fits(size)
+        needed = max(asked[0], self._minimum)
+        tightest = min(self.run.helper_chain.funders, key=lambda limit: limit.free)
+        if tightest.free >= needed:
+            return Fits(min(asked[1], tightest.free))
+        if not self._may_wait():
+            return Denied("unfunded", needed, max(0, tightest.free), tightest)
+        return MustWait((tightest, False)) if returning((tightest, False)) else Exhausted()
 
     def shortages(self, now_ms: int, *, in_full: bool) -> Iterator[tuple[Limit, int]]:
         yield from self._shape_shortages(now_ms, in_full)
         if asked := self._range():
-            for lane in self.lanes():
-                yield lane[0], max(asked[0], self._minimum) - lane[0].free - returning(lane)
+            for limit, _ in self.lanes():
+                yield limit, max(asked[0], self._minimum) - limit.attainable
 
     def _shape_shortages(self, now_ms: int, in_full: bool) -> Iterator[tuple[Limit, int]]:
         account = self.run.tree.account

@@ -14,8 +14,8 @@ from itertools import count
 from typing import Literal, NamedTuple
 
 from outlay_protocol.amounts import Unit
-from outlay_protocol.status import UNITS
-from outlayd.budget.accounts import Account, Cost, Limit, new_grant
+from outlayd.budget import parking
+from outlayd.budget.accounts import Cost, Limit, new_grant
 from outlayd.budget.members import Quote, RunBudget, TreeBudget
 from outlayd.budget.queues import LimitQueues, SlotLine
 from outlayd.budget.requests import (
@@ -62,7 +62,7 @@ class Rules:
         self._queues = LimitQueues()
         self._line = SlotLine()
         self._stirred: deque[Request] = deque()
-        self._paused: dict[Account, dict[TreeBudget, None]] = {}  # by session account
+        self._parking = parking.Parking()
 
     def submit(self, request: Request) -> None:
         request.ticket = next(self._tickets)
@@ -95,8 +95,7 @@ class Rules:
             account.hold(released)
             account.charge(cost, estimated=estimated, priced=priced)
         self.in_flight -= 1
-        self._stir(limit for limit, _ in chain.limits)
-        self._pump()
+        self._loosened(hold.run.tree, (limit for limit, _ in chain.limits))
 
     def end(self, run: RunBudget) -> None:
         """Return a run's reserve and what is left of its grant."""
@@ -123,15 +122,7 @@ class Rules:
 
     def raises(self, tree: TreeBudget, more: Mapping[Unit, int]) -> dict[Limit, int]:
         """What Continue would add to each blocking limit."""
-        raises: dict[Limit, int] = {}
-        for request in sorted(tree.parked, key=lambda request: request.ticket):
-            for limit in tree.parked[request]:
-                if limit not in raises:
-                    amount = more.get(UNITS[limit.name], limit.base or 0)
-                    # Another tree's card may have raised it since this one was drawn.
-                    amount = max(0, tree.shown[limit] + amount - limit.most)
-                    raises[limit] = self._enough(request, limit, amount)
-        return raises
+        return parking.raises(tree, more, self.now_ms())
 
     def go_on(self, tree: TreeBudget, more: Mapping[Unit, int]) -> dict[Limit, int]:
         """Continue with more. Returns what was added to each limit."""
@@ -148,39 +139,23 @@ class Rules:
         self._finish(tree, {limit for limits in tree.parked.values() for limit in limits})
         self._pump()
 
-    def _enough(self, request: Request, limit: Limit, amount: int) -> int:
-        """At least `amount`, and enough for `request` in full. Reserves take part of any raise."""
-        lack = dict(request.shortages(self.now_ms(), in_full=True)).get(limit, 0)
-        own = request.run.reserve if isinstance(request, Call) else None
-        while True:
-            others = (reserve for reserve in limit.reserves if reserve is not own)
-            growth = sum(reserve.lack(limit, limit.most + amount) for reserve in others)
-            if amount >= lack + growth:
-                return amount
-            amount = lack + growth
-
     def _limits_changed(self, tree: TreeBudget) -> None:
         self._stirred.extend(sorted(tree.requests, key=lambda request: request.ticket))
-        self._loosened(tree, (limit for limit, _ in tree.helper_chain.limits))
+        self._loosened(tree, (limit for limit, _ in tree.helper_chain.limits), anew=True)
 
-    def _loosened(self, tree: TreeBudget, limits: Iterable[Limit]) -> None:
-        """There may be room that nobody was waiting for, so look at parked requests too."""
-        self._stir(limits)
-        for paused in list(self._paused.get(tree.session, ())):
-            for request in sorted(paused.parked, key=lambda request: request.ticket):
-                blocking = request.blocking(self.now_ms())
-                if blocking and blocking[0].name != "grant":
-                    self._park(request, blocking)
-                else:
-                    self._unpark(request)
-                    self._stirred.append(request)
-        self._pump()
-
-    def _stir(self, limits: Iterable[Limit]) -> None:
+    def _loosened(self, tree: TreeBudget, limits: Iterable[Limit], *, anew: bool = False) -> None:
+        """Room goes to reserves first, then to those who wait, then to those who are parked."""
         for limit in limits:
             limit.top_up_reserves()
-            if self._queues:
-                self._stirred.extend(self._queues.heads(limit))
+            self._stirred.extend(self._queues.heads(limit))
+        for request in self._parking.due(tree.session, every=anew):
+            blocking = request.blocking(self.now_ms())
+            if blocking and blocking[0].name != "grant":
+                self._parking.park(request, self.now_ms())
+            else:
+                self._unpark(request)
+                self._stirred.append(request)
+        self._pump()
 
     def _pump(self) -> None:
         while True:
@@ -209,9 +184,7 @@ class Rules:
                 self._line.join(request)
             case MustWait(lane):
                 self._line.leave(request)
-                if request.lane != lane:
-                    self._leave_queues(request)
-                    self._queues.join(request, lane)
+                self._stirred.extend(self._queues.join(request, lane))
             case Exhausted():
                 self._run_out(request, request.blocking(self.now_ms()))
             case Denied(limit=Limit() as limit):
@@ -245,7 +218,7 @@ class Rules:
         self.effects.append(RanOut(request, met, tree.account.policy))
         if tree.account.policy != "finish":
             self._leave_queues(request)
-            self._park(request, limits)  # under `fail`, until the tree's runs are ended
+            self._parking.park(request, self.now_ms())  # under `fail`, until its run is ended
         elif isinstance(request, Call):
             self._finish(tree, limits)
             self._decide(request, Close(met) if can_close and not run.parent else Cut(met))
@@ -261,22 +234,9 @@ class Rules:
             self._unpark(request)
         self._stirred.extend(tree.requests)
 
-    def _park(self, request: Request, limits: list[Limit]) -> None:
-        tree = request.run.tree
-        tree.parked[request] = limits
-        for limit in limits:
-            tree.shown.setdefault(limit, limit.most)
-        self._paused.setdefault(tree.session, {})[tree] = None
-
     def _unpark(self, request: Request) -> None:
-        tree = request.run.tree
-        if tree.parked.pop(request, None) is None or tree.parked:
-            return
-        tree.shown.clear()
-        del self._paused[tree.session][tree]
-        if not self._paused[tree.session]:
-            del self._paused[tree.session]
-        self.effects.append(Unparked(tree))
+        if self._parking.unpark(request):
+            self.effects.append(Unparked(request.run.tree))
 
     def _decide(self, request: Request, outcome: Outcome) -> None:
         self._remove(request)
@@ -290,5 +250,4 @@ class Rules:
 
     def _leave_queues(self, request: Request) -> None:
         self._line.leave(request)
-        if successor := self._queues.leave(request):
-            self._stirred.append(successor)
+        self._stirred.extend(self._queues.leave(request))
