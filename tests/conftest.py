@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 import structlog
+import trio
 
 from outlay import Client, DaemonUnavailable
+from outlayd.tools import sandbox
 from tests.providers.support import refusing_address
 from tests.support.provider import Provider
 from tests.support.world import World
@@ -56,3 +58,9 @@ async def cold(scratch, log, provider, nursery):
 async def world(cold):
     await cold.start()
     return cold
+
+
+@pytest.fixture
+def needs_sandbox():
+    if not trio.run(sandbox.available):
+        pytest.skip("bubblewrap is not installed, or cannot run here")

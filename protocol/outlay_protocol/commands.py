@@ -24,7 +24,7 @@ from outlay_protocol.status import (
 
 PROTOCOL = 1
 REVISION = 1
-SCHEMA_ID = "6484cc0e094fce42"  # `make schema` sets it
+SCHEMA_ID = "3948d0141d4d0cf8"  # `make schema` sets it
 
 R = TypeVar("R")
 Typed = int | str
@@ -115,6 +115,7 @@ class StartRun(Limits[Status], tag="start_run", kw_only=True):
     """Start a prompt in a new session in `directory`, or queue it in `session`.
 
     `environment` supplies keys and is never stored. With `attended` false, approvals are denied.
+    `default_on_exhausted` holds where neither `on_exhausted` nor config gives a policy.
     With `stop_on_disconnect`, losing this connection stops the tree, until a `detach` or the
     answer to a `wait`.
     """
@@ -125,10 +126,21 @@ class StartRun(Limits[Status], tag="start_run", kw_only=True):
     environment: dict[str, str] = {}
     model: Name | None = None
     helper_model: Name | None = None
-    on_exhausted: Policy = "pause"
+    on_exhausted: Policy | None = None
+    default_on_exhausted: Policy = "pause"
     access: Access = "read-only"
     attended: bool = True
     stop_on_disconnect: bool = False
+
+
+class CreateSession(Limits[Status], tag="create_session", kw_only=True):
+    """A session with no prompt yet, and unlisted until it has one.
+
+    `depth`, `children` and `time` are refused, as they are set for one prompt.
+    """
+
+    directory: str
+    environment: dict[str, str] = {}
 
 
 class GetStatus(Query[Status], tag="get_status", kw_only=True):
@@ -250,7 +262,7 @@ class DeleteSession(Change[Done], tag="delete_session", kw_only=True):
 
 
 class ExportSession(Query[Export], tag="export_session", kw_only=True):
-    """A session's conversation and its helpers', with tool results whole; or only helper `run`'s."""
+    """A session's conversation and its helpers', or only helper `run`'s. Nothing is trimmed."""
 
     session: Name
     run: Name | None = None

@@ -3,9 +3,8 @@ import os
 from dataclasses import replace
 
 import pytest
-import trio
 
-from outlayd.tools import access, sandbox
+from outlayd.tools import access
 from outlayd.tools.base import Context, ToolError, Workspace
 from outlayd.tools.table import BUILT_IN
 
@@ -77,9 +76,3 @@ def put(project):
 def agent(home, project):
     environment = {"HOME": str(home), "PATH": os.defpath}
     return Agent(Workspace(project, "workspace", (home / "apps/outlay",), environment))
-
-
-@pytest.fixture
-def needs_sandbox():
-    if not trio.run(sandbox.available):
-        pytest.skip("bubblewrap is not installed, or cannot run here")

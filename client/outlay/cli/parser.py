@@ -42,8 +42,11 @@ def _command(handler: str, help: str, name: str = "") -> Callable[[Options], Opt
 
 def parse(arguments: list[str]) -> Namespace:
     """Only the command in hand has its parser built."""
-    if not arguments or arguments[0] not in COMMANDS:
-        _overview().parse_args(arguments or ["--help"])
+    first = arguments[0] if arguments else "--"
+    if first.startswith("--") and first not in ("--help", "--version"):
+        arguments = ["chat", *arguments]
+    elif first not in COMMANDS:
+        _overview().parse_args(arguments[:1])
     command = COMMANDS[arguments[0]]
     parser = _Parser(f"outlay {arguments[0]}", description=command.help, allow_abbrev=False)
     parser.set_defaults(handler=command.handler)
@@ -90,6 +93,12 @@ def _job(parser: ArgumentParser) -> None:
     add("--model", metavar="M", help="provider/model")
     add("--helper-model", metavar="M", help="the model that helpers use")
     add("--access", choices=get_args(Access), help="default: ask at a terminal, else read-only")
+
+
+@_command("chat.chat", "Chat, with the live tree, meter and card. Plain `outlay` does this.")
+def _chat(parser: ArgumentParser) -> None:
+    _job(parser)
+    parser.add_argument("--session", metavar="ID", help="open this session, or `last`")
 
 
 @_command("runs.run", "Run a prompt in this directory.")
@@ -184,6 +193,9 @@ def _fork(parser: ArgumentParser) -> None:
 _command("sessions.handoff", "Start a fresh session from a summary.", "handoff")(_session)
 _command("sessions.export", "Print a session as Markdown or JSON.", "export")(_session)
 _command("sessions.delete", "Delete all that was said in a session.", "delete")(_named_session)
+
+
+_command("acp.acp", "Serve an editor over the Agent Client Protocol.", "acp")(_job)
 
 
 @_command("daemon.daemon", "Start, stop or look at the daemon.")

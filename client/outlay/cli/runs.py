@@ -9,23 +9,23 @@ from outlay.cli import limits
 from outlay.cli.context import Context, exit_code, tell, usage
 from outlay.display import cards, text, tree
 from outlay_protocol.commands import Detach, GetStatus, StartRun, Stop, Wait
-from outlay_protocol.status import Policy, Status
+from outlay_protocol.status import Status
 
 ROWS_MAX = 40
 
 
 def run(context: Context) -> int:
     options, terminal = context.options, context.at_terminal
-    policy: Policy = options.on_exhausted or ("pause" if terminal else "finish")
     command = StartRun(
         prompt=_prompt(options.prompt),
         directory=None if options.session else context.directory,
         session=options.session and context.session(),
         model=options.model,
         helper_model=options.helper_model,
-        on_exhausted=policy,
+        on_exhausted=options.on_exhausted,
+        default_on_exhausted="pause" if terminal else "finish",
         access=options.access or ("ask" if terminal else "read-only"),
-        attended=terminal or options.detach or policy == "pause",
+        attended=terminal or options.detach or options.on_exhausted == "pause",
         stop_on_disconnect=not options.detach,
         **limits.fields(options, options.budget),
     )
@@ -56,7 +56,12 @@ def see_through(context: Context, status: Status) -> int:
 
 
 def wait(context: Context) -> int:
-    return conclude(context, context.call(Wait(session=context.session())))
+    session = context.session()
+    for lacking in context.call(GetStatus(session=session)).runs:
+        if lacking.waiting_for == "key":
+            tell(f"{lacking.id} {tree.doing(lacking)}")
+            break
+    return conclude(context, context.call(Wait(session=session)))
 
 
 def attach(context: Context) -> int:

@@ -24,7 +24,7 @@ class Host:
         self.transport = Transport()
         self.hidden = tuple(p.resolve() for p in (home.config, home.state, home.socket.parent))
         self.draining = False
-        self.tools_running = 0  # writes and commands
+        self.acting: set[trio.CancelScope] = set()  # writes and commands
         self._prefixes: dict[str, Prefix] = {}
         self.stored_prefix = lru_cache(32)(self._read_prefix)
 

@@ -28,7 +28,7 @@ class Session:
         self.record.updated_at = int(time.time())
         store = self.host.store
         store.put("sessions", self.record.id, self.record.account, self.record)
-        if not self.record.deleted:
+        if self.record.title:  # it has had a prompt, and is not deleted
             store.touch_session(self.record.id, self.record.directory)
         self.announce()
 

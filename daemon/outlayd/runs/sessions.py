@@ -132,11 +132,11 @@ class Sessions:
             )
         return summaries
 
-    def create(self, directory: Path, title: str, account: Account, pool: Pool) -> Session:
+    def create(self, directory: Path, account: Account, pool: Pool) -> Session:
         record = SessionRecord(
             id=self.host.store.next_id("session"),
             directory=str(directory),
-            title=title,
+            title="",
             account=self.host.ledger.save(account),
             pool=self.host.ledger.save(pool),
             updated_at=0,
@@ -163,7 +163,7 @@ class Sessions:
             remedy = f"`outlay stop {session.name}` first"
             raise Refusal("conflict", f"{session.name} is still working: {remedy}")
         store, record = self.host.store, session.record
-        store.erase_session(record.id)
+        store.erase_session(record.id, session.name)
         for tree in store.owned_by("trees", record.id, TreeRecord):
             blank = replace(tree, prompt=None, notes=[], files_changed=[], environment={})
             store.put("trees", tree.id, record.id, blank)

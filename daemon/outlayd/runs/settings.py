@@ -10,7 +10,7 @@ from outlay_protocol.commands import Defaults, Limits
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Source
 from outlayd import config
-from outlayd.budget.accounts import Account, Pool, TreeAccount
+from outlayd.budget.accounts import Account, Pool, TreeAccount, new_pool, new_session_account
 from outlayd.config import Config, naming
 from outlayd.providers.models import Model
 
@@ -80,15 +80,24 @@ def _from_environment(environment: Mapping[str, str]) -> Values:
     return values
 
 
-def defaults(settings: Config, environment: Mapping[str, str]) -> dict[Source, Values]:
-    """A new session's limits. Where config and environment both set one, the lower holds."""
+def new_accounts(settings: Config, environment: Mapping[str, str]) -> tuple[Account, Pool]:
+    """A new session's. Where config and environment both set a limit, the lower holds."""
     configured, exported = _from_config(settings), _from_environment(environment)
     lower: Values = {
         field: value
         for field, value in exported.items()
         if value is not None and ((other := configured.get(field)) is None or value < other)
     }
-    return {"config": configured, "environment": lower}
+    account, pool = new_session_account(), new_pool()
+    apply(configured, "config", account, pool)
+    apply(lower, "environment", account, pool)
+    return account, pool
+
+
+def refuse_shape(values: Values) -> None:
+    if shape := values.keys() & SHAPE:
+        remedy = "give it with a prompt, or set it in a preset in config.toml"
+        raise Refusal("conflict", f"{shape.pop()} is a limit on one running prompt: {remedy}")
 
 
 def check(
@@ -144,8 +153,7 @@ def write_defaults(path: Path, values: Values, preset: str | None) -> None:
     """Change these keys of config.toml, and keep the rest of the file as it is."""
     import tomlkit
 
-    if shape := values.keys() & SHAPE:
-        raise Refusal("bad_request", f"{shape.pop()} belongs to a preset: set it under [presets]")
+    refuse_shape(values)
     merged = {f: n for f, n in (_from_config(config.load(path)) | values).items() if n is not None}
     typed = {
         field: f"{amounts.usd_string(n)}usd" if field == "usd" else _exact_tokens(n)

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from outlay_protocol import amounts
-from outlay_protocol.commands import Handoff, StartRun
+from outlay_protocol.commands import CreateSession, Handoff, StartRun
 from outlay_protocol.errors import Refusal
 from outlayd import config
 from outlayd.budget import presets
-from outlayd.budget.accounts import new_pool, new_session_account
 from outlayd.providers.models import resolve
 from outlayd.runs import settings, wording
 from outlayd.runs.delegation import TITLE_CHARS_MAX
@@ -24,6 +23,19 @@ _KEPT_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL"),
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "JAVA_HOME", "GOPATH", "CARGO_HOME"),
 )
+
+
+def create_session(sessions: Sessions, command: CreateSession) -> Session:
+    path = sessions.host.home.config
+    values, setup = settings.asked(command), config.load(path)
+    settings.refuse_shape(values)
+    presets.find(command.preset or setup.preset, setup)
+    account, pool = settings.new_accounts(setup, command.environment)
+    settings.check(values, account, pool, (), path)
+    settings.apply(values, "session", account, pool)
+    session = sessions.create(_directory(command.directory), account, pool)
+    session.record.preset = command.preset
+    return session
 
 
 async def start_handoff(sessions: Sessions, command: Handoff) -> Tree:
@@ -69,23 +81,20 @@ async def start_run(sessions: Sessions, command: StartRun, *, handoff: bool = Fa
     title = one_line(command.prompt, TITLE_CHARS_MAX)
     session = sessions.get(command.session) if command.session else None
     account, pool = (
-        (session.account, session.pool) if session else (new_session_account(), new_pool())
+        (session.account, session.pool) if session else settings.new_accounts(setup, environment)
     )
-    if session is None:
-        for source, defaults in settings.defaults(setup, environment).items():
-            settings.apply(defaults, source, account, pool)
-    elif len(session.trees) > QUEUED_PROMPTS_MAX:
+    if session and len(session.trees) > QUEUED_PROMPTS_MAX:
         raise Refusal("limit_reached", f"{session.name} already has {QUEUED_PROMPTS_MAX} queued")
     in_use = [*models.values(), *sessions.models_on(account)]
     settings.check(values, account, pool, in_use, host.home.config)
     if session is None:
-        session = sessions.create(directory, title, account, pool)
+        session = sessions.create(directory, account, pool)
     elif handoff:
         session = sessions.fork(session, None)
     if values:
         with host.ledger.setting_limits(account, pool):
             settings.apply(values, "session", account, pool)
-    tree_account = preset.new_account(command.on_exhausted)
+    tree_account = preset.new_account(command.on_exhausted or command.default_on_exhausted)
     settings.apply_shape(values, tree_account)
 
     record = TreeRecord(
@@ -106,6 +115,7 @@ async def start_run(sessions: Sessions, command: StartRun, *, handoff: bool = Fa
     tree.credentials, tree.environment = keys, environment
     tree.save()
     tree.root.save()
+    session.record.title = session.record.title or title
     _remember(session, command, record.id)
     host.store.set_live(record.id, True)
     host.ledger.set_slots(setup.parallel)

@@ -116,14 +116,16 @@ async def _act(run: Run, index: int, tool: Tool, context: Context, arguments: ob
     host = run.host
     if host.draining:
         await trio.sleep_forever()
-    host.tools_running += 1
-    try:
-        run.talk.add(Intent(index))
-        await host.store.commit()
-        await trio.lowlevel.checkpoint_if_cancelled()
-        return await tool.run(context, arguments)
-    finally:
-        host.tools_running -= 1
+    with trio.CancelScope() as scope:
+        host.acting.add(scope)
+        try:
+            run.talk.add(Intent(index))
+            await host.store.commit()
+            await trio.lowlevel.checkpoint_if_cancelled()
+            return await tool.run(context, arguments)
+        finally:
+            host.acting.remove(scope)
+    raise ToolError(wording.OUTCOME_UNKNOWN)
 
 
 def _announce(run: Run, index: int, call: ToolCall) -> None:

@@ -21,6 +21,7 @@ from outlayd.server.dispatch import Dispatcher
 from outlayd.store.store import Store
 
 DRAIN_S = 60
+COMMANDS_DRAIN_S = 3
 DRAIN_POLL_S = 0.02
 LAST_COMMIT_S = 10
 CONNECTIONS_MAX = 512
@@ -75,9 +76,12 @@ class Daemon:
         return listening
 
     async def _drain(self, host: Host) -> None:
+        """A restart lets commands finish too. Who stops the daemon wants its processes gone."""
+        for scope in () if self.restarting else host.acting:
+            scope.relative_deadline = COMMANDS_DRAIN_S
         with trio.move_on_after(DRAIN_S):
             await trio.sleep(DRAIN_POLL_S)  # lets the news reach clients
-            while host.ledger.rules.in_flight or host.tools_running:
+            while host.ledger.rules.in_flight or host.acting:
                 await trio.sleep(DRAIN_POLL_S)
 
     async def _serve_client(self, stream: trio.SocketStream) -> None:

@@ -29,13 +29,6 @@ class _Head(Struct):
     id: str | int | None = None
 
 
-class _Kept(Struct):
-    """The first result for a key."""
-
-    digest: str
-    data: Raw
-
-
 def decode(line: bytes) -> Command[Any] | Error:
     id_ = None
     try:
@@ -58,16 +51,16 @@ def decode(line: bytes) -> Command[Any] | Error:
 class Dispatcher:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._keys_in_use: dict[str, trio.Event] = {}
+        self._keys_in_use: dict[str | None, trio.Event] = {}
 
     async def answer(self, handlers: Handlers, command: Command[Any]) -> Result | Error:
         try:
-            if isinstance(command, Change):
-                return Result(command.id, await self._change(handlers, command))
-            data = await _run(handlers, command)
+            if isinstance(command, Change) and not isinstance(command, Shutdown):
+                return Result(command.id, Raw(await self._change(handlers, command)))
+            data = msgspec.json.encode(await _run(handlers, command))
             if isinstance(command, Attach) and not self._host.store.writer.trouble:
                 await self._host.store.commit()  # its `seq` must survive a crash
-            return Result(command.id, data)
+            return Result(command.id, Raw(data))
         except Refusal as refusal:
             return Error(command.id, refusal.code, refusal.message)
         except Exception as error:  # noqa: BLE001 - the top of a task
@@ -75,36 +68,32 @@ class Dispatcher:
             message = f"internal error ({type(error).__name__}); see {self._host.home.log}"
             return Error(command.id, "internal", message)
 
-    async def _change(self, handlers: Handlers, command: Change[Any]) -> Raw:
-        store = self._host.store
-        if isinstance(command, Shutdown):
-            return await _run(handlers, command)
+    async def _change(self, handlers: Handlers, command: Change[Any]) -> bytes:
+        store, key = self._host.store, command.key
         if store.writer.trouble:
             raise Refusal("storage", store.writer.trouble)
-        if command.key is None:
-            data = await _run(handlers, command)
-            await store.commit()
-            return data
-        name, digest = f"key {command.key}", _digest(command)
-        while name in self._keys_in_use:
-            await self._keys_in_use[name].wait()
-        if kept := store.get_named(name, _Kept):
-            if kept.digest != digest:
-                raise Refusal("conflict", f"key {command.key!r} was used for another command")
-            return kept.data
-        self._keys_in_use[name] = trio.Event()
+        while key in self._keys_in_use:
+            await self._keys_in_use[key].wait()
+        if key and (first := store.get_result(key)):
+            if first[0] != _digest(command):
+                raise Refusal("conflict", f"key {key!r} was used for another command")
+            return first[1]
+        if key:
+            self._keys_in_use[key] = trio.Event()
         try:
-            data = await _run(handlers, command)
-            store.put_named(name, _Kept(digest, data))
+            result = await _run(handlers, command)
+            data = msgspec.json.encode(result)
+            if key:
+                store.put_result(key, getattr(result, "session", None), _digest(command), data)
             await store.commit()
             return data
         finally:
-            self._keys_in_use.pop(name).set()
+            if key:
+                self._keys_in_use.pop(key).set()
 
 
-async def _run(handlers: Handlers, command: Command[Any]) -> Raw:
-    handler = getattr(handlers, str(tag_of(type(command))))
-    return Raw(msgspec.json.encode(await handler(command)))
+async def _run(handlers: Handlers, command: Command[Any]) -> object:
+    return await getattr(handlers, str(tag_of(type(command))))(command)
 
 
 def _digest(command: Change[Any]) -> str:

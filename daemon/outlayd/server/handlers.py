@@ -8,6 +8,8 @@ import os
 import time
 from typing import TYPE_CHECKING
 
+import trio
+
 from outlay_protocol import __version__, commands, events
 from outlay_protocol.amounts import usd_string
 from outlay_protocol.commands import Done
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from outlayd.server.connection import Connection
 
 INBOX_MAX = 100
+KEYS_WAIT_S = 0.2
 
 
 def _status(tree: Tree) -> Status:
@@ -51,6 +54,9 @@ class Handlers:
         if command.stop_on_disconnect:
             self._connection.owned.add(tree)
         return _status(tree)
+
+    async def create_session(self, command: commands.CreateSession) -> Status:
+        return views.status(starting.create_session(self._sessions, command), None)
 
     async def get_status(self, command: commands.GetStatus) -> Status:
         return self._current(await self._session(command.session), command.run)
@@ -96,8 +102,8 @@ class Handlers:
         account, pool = session.account, session.pool
         settings.check(values, account, pool, self._sessions.models_on(account), path)
         preset = presets.find(command.preset, config.load(path)) if command.preset else None
-        if not session.trees and (shape := values.keys() & settings.SHAPE):
-            raise Refusal("conflict", f"{shape.pop()} is set for one prompt, and none is running")
+        if not session.trees:
+            settings.refuse_shape(values)
         trees = [tree.budget.account for tree in session.trees]
         changes = settings.describe(values) | ({"preset": preset.name} if preset else {})
         if changes:
@@ -174,9 +180,16 @@ class Handlers:
         return export.export(self._sessions.get(command.session), command.run)
 
     async def provide_keys(self, command: commands.ProvideKeys) -> Done:
-        for tree in self._sessions.live_trees:
-            if tree.record.models.keys() - tree.credentials.keys():
-                self._host.nursery.start_soon(lifetime.offer_keys, tree, command.environment)
+        offered = trio.Event()
+
+        async def offer() -> None:
+            for tree in list(self._sessions.live_trees):
+                await lifetime.offer_keys(tree, command.environment)
+            offered.set()
+
+        self._host.nursery.start_soon(offer)
+        with trio.move_on_after(KEYS_WAIT_S):  # a key command may be slow, and it goes on
+            await offered.wait()
         return Done()
 
     async def get_receipt(self, command: commands.GetReceipt) -> Receipt:

@@ -45,6 +45,12 @@ MIGRATIONS: Sequence[str] = (
         primary key (tree, id)
     ) without rowid;
 
+    create table keys (
+        id integer primary key, key text not null unique, session text, used_at integer not null,
+        digest text not null, result blob not null
+    );
+    create index keys_by_session on keys (session);
+
     create table named (name text primary key, body blob not null);
     """,
 )
@@ -67,6 +73,7 @@ def open_database(path: Path, migrations: Sequence[str] = MIGRATIONS) -> apsw.Co
         database.set_busy_timeout(2000)
         database.pragma("journal_mode", "wal")
         database.pragma("synchronous", "full")
+        database.pragma("secure_delete", 1)
         database.pragma("fullfsync", 1)  # macOS does not otherwise flush the drive
         for number, migration in enumerate(migrations[version:], version + 1):
             with database:

@@ -1,5 +1,7 @@
 """What is stored, and the queries on it. Reads see only what is committed."""
 
+import time
+import zlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,7 @@ from outlayd.store.writer import Statement, Writer
 
 T = TypeVar("T")
 Table = Literal["accounts", "sessions", "trees", "runs", "questions"]
+KEYS_KEPT_S = 7 * 86_400
 CACHE_KIB = 512  # for each connection; the system's page cache does the rest
 
 
@@ -82,6 +85,20 @@ class Store:
         body = self._read("select body from named where name = ?", (name,)).get
         return None if body is None else decode(body, type=kind)
 
+    # The first result of each command that carried a key
+
+    def put_result(self, key: str, session: str | None, digest: str, result: bytes) -> None:
+        now = int(time.time())
+        oldest = "select id from keys order by id limit 4"  # faster than they come
+        self._write(f"delete from keys where id in ({oldest}) and used_at < ?", now - KEYS_KEPT_S)
+        row = (key, session, now, digest, zlib.compress(result, 1))
+        self._write("insert into keys values (null, ?, ?, ?, ?, ?)", *row)
+
+    def get_result(self, key: str) -> tuple[str, bytes] | None:
+        """The command's digest, and its result."""
+        row = self._read("select digest, result from keys where key = ?", (key,)).get
+        return (row[0], zlib.decompress(row[1])) if row else None
+
     # Sessions and trees
 
     def touch_session(self, session: int, directory: str) -> None:
@@ -99,10 +116,11 @@ class Store:
     def live_trees(self) -> list[int]:
         return [row[0] for row in self._read("select id from live_trees order by id")]
 
-    def erase_session(self, session: int) -> None:
+    def erase_session(self, session: int, name: str) -> None:
         """Delete all that was said. Its calls stay, so that shared accounts still add up."""
         runs = "select runs.id from trees join runs on runs.owner = trees.id where trees.owner = ?1"
-        self._write("pragma secure_delete = on")
+        self._write("delete from keys where session = ?", name)
+        self.writer.empty_log()
         for sql in (
             f"delete from entries where conversation = -?1 or conversation in ({runs})",
             "delete from events where session = ?1",

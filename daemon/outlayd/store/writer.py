@@ -20,13 +20,13 @@ RETRY_S = 1.0
 
 
 class _Batch:
-    __slots__ = ("callbacks", "deferred", "done", "statements", "urgent")
+    __slots__ = ("callbacks", "deferred", "done", "erases", "statements", "urgent")
 
     def __init__(self) -> None:
         self.statements: list[Statement] = []
         self.deferred: dict[Hashable, Callable[[], Statement]] = {}
         self.callbacks: dict[Callable[[], None], None] = {}
-        self.urgent = False
+        self.urgent = self.erases = False
         self.done = trio.Event()
 
     def __bool__(self) -> bool:
@@ -51,6 +51,10 @@ class Writer:
 
     def after_commit(self, callback: Callable[[], None]) -> None:
         self._open_batch().callbacks[callback] = None
+
+    def empty_log(self) -> None:
+        """After this batch, as the write-ahead log still holds what it deletes."""
+        self._open_batch().erases = True
 
     async def commit(self) -> None:
         """Returns when all that was written before the call is on disk."""
@@ -81,6 +85,9 @@ class Writer:
         batch.statements += [statement() for statement in batch.deferred.values()]
         while batch.statements and not await self._try(batch.statements):
             await trio.sleep(RETRY_S)
+        if batch.erases:
+            with suppress(apsw.Error):  # then it is overwritten in the ordinary course
+                await trio.to_thread.run_sync(self._database.pragma, "wal_checkpoint", "truncate")
         self._committing = None
         for callback in batch.callbacks:
             callback()

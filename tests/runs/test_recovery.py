@@ -1,0 +1,228 @@
+"""Retries, compaction, crashes and keys."""
+
+import pytest
+import trio
+
+from outlay_protocol import commands, events
+from outlayd.providers.messages import Usage
+from outlayd.runs import calls, wording
+from outlayd.store.writer import Writer
+from tests.providers.support import refusing_address
+from tests.support.provider import call, fan_out, say, use
+from tests.support.world import PRICE
+
+OVERFLOW = {"error": {"code": "context_length_exceeded", "message": "maximum context length"}}
+SMALL = f"{PRICE}\ncontext_tokens = 8000\nmax_output_tokens = 1000"
+
+
+@pytest.fixture(autouse=True)
+def short_backoff(monkeypatch):
+    monkeypatch.setattr(calls, "BACKOFF_S", 0.0001)
+
+
+def long_job(steps):
+    done = iter(range(steps))
+
+    def script(turn):
+        if turn.closing:
+            return say("the summary")
+        step = next(done, None)
+        return say("end") if step is None else use(call("read_file", path=f"f{step % 40}.txt"))
+
+    return script
+
+
+async def test_a_compaction_and_each_retry_have_their_own_ledger_rows(world):
+    world.configure(model=SMALL)
+    job, failures = long_job(12), [503, 500]
+
+    async def script(turn):
+        if failures:
+            return await turn.exchange.respond(failures.pop(0), {"error": {"message": "busy"}})
+        return job(turn)
+
+    world.provider.script = script
+    status = await world.run()
+    receipt = await world.receipt(status)
+    assert status.answer == "end"
+    assert {cause: spend.calls for cause, spend in receipt.causes.items()} == {
+        "turn": 13,
+        "retry": 2,
+        "compaction": 1,
+    }
+    lost = receipt.causes["retry"].estimated_tokens
+    assert status.budget.session.used.tokens == world.provider.tokens + lost > world.provider.tokens
+    assert max(usage.tokens for usage in world.provider.bill) <= 8000
+    after = next(turn for turn in world.provider.turns if turn.task.startswith("A summary"))
+    assert "the summary" in after.request.messages[0].text
+    await world.audit(status)
+
+
+async def test_a_session_of_hundreds_of_turns_stays_in_its_context_across_a_crash(world):
+    world.configure(model=SMALL)
+    world.provider.script = long_job(200)
+    status = await world.begin()
+    await world.provider.until(lambda: len(world.provider.turns) >= 100)
+    await world.restart()
+    assert (await world.wait(status)).answer == "end"
+    assert max(usage.tokens for usage in world.provider.bill) <= 8000
+    await world.audit(status)
+
+
+async def test_an_unaffordable_compaction_pauses(world):
+    world.configure(model=SMALL)
+    job = long_job(12)
+
+    async def script(turn):
+        if len(world.provider.turns) == 4:
+            await world.call_once(commands.SetTokenBudget(session="s_1", tokens=10_000))
+            return use(call("budget"), usage=Usage(uncached_input=6500, output=10))
+        return job(turn)
+
+    world.provider.script = script
+    status = await world.run()
+    assert (status.state, len(world.provider.turns)) == ("paused", 4)
+    assert (await world.resume(status, more="1m")).answer == "end"
+    assert world.provider.turns[4].closing
+
+
+async def test_an_overflow_error_is_met_by_a_compaction(world):
+    job = long_job(4)
+
+    async def script(turn):
+        if turn.step == 3 and not turn.closing:
+            return await turn.exchange.respond(400, OVERFLOW)
+        return job(turn)
+
+    world.provider.script = script
+    status = await world.run()
+    assert status.answer == "end"
+    assert (await world.receipt(status)).causes["compaction"].calls == 1
+
+
+async def test_endless_outages_end_after_a_visible_number_of_tries_and_cost_nothing(world):
+    world.provider.script = lambda turn: turn.exchange.respond(503, {"error": {"message": "down"}})
+    status = await world.run()
+    assert (status.state, len(world.provider.turns)) == ("failed", calls.ATTEMPTS_MAX)
+    assert "down" in status.error and f"{calls.ATTEMPTS_MAX} tries" in status.error
+    tries = [event.attempt for event in await world.events(status, events.Retrying)]
+    assert (tries, status.budget.session.used.tokens) == (list(range(1, calls.ATTEMPTS_MAX)), 0)
+
+    world.provider.script = lambda turn: say("back")
+    assert (await world.run("again", session=status.session)).answer == "back"
+
+
+async def test_a_rate_limit_parks_the_run_with_its_reason_and_no_slot(mock_clock, world):
+    mock_clock.rate = 1
+    world.configure("parallel = 1")
+
+    async def script(turn):
+        if len(world.provider.turns) > 1:
+            return say("ok")
+        return await turn.exchange.respond(
+            429, {"error": {"message": "slow"}}, {"retry-after": 900}
+        )
+
+    world.provider.script = script
+    status = await world.until(await world.begin(), lambda now: now.runs[0].waiting_for == "retry")
+    assert "try 2 of" in status.runs[0].detail and "slow" in status.runs[0].detail
+    assert status.budget.session.held.tokens == 0
+    assert (await world.run("other")).state == "done"
+    assert (await world.status(status)).state == "running"
+    mock_clock.jump(900)
+    assert (await world.wait(status)).answer == "ok"
+
+
+async def test_an_unreachable_provider_is_one_clear_line_and_no_charge(world):
+    with refusing_address() as nowhere:
+        world.configure(tables=f'[providers.gone]\nbase_url = "http://{nowhere}/v1"')
+        status = await world.run(model="gone/m")
+    assert (status.state, status.budget.session.used.tokens) == ("failed", 0)
+    assert f"cannot reach http://{nowhere}/v1" in status.error
+
+
+async def test_a_crash_at_any_commit_gives_each_call_one_result_and_repeats_no_command(
+    world, monkeypatch
+):
+    def script(turn):
+        if turn.step:
+            return say(" | ".join(turn.results))
+        append = call("shell", command=f"echo line >> log{turn.task}")
+        return use(
+            call("read_file", path="f0.txt", end=1), append, call("list_files", pattern="f1.*")
+        )
+
+    async def commit_until_the_crash(writer, statements):
+        nonlocal commits_left
+        commits_left -= 1
+        if commits_left == -1:
+            crashing.set()
+            await trio.sleep_forever()
+        return await commit(writer, statements)
+
+    commit, commits_left, unknown = Writer._try, -2, 0
+    monkeypatch.setattr(Writer, "_try", commit_until_the_crash)
+    world.provider.script = script
+    for number in range(8):
+        crashing = trio.Event()
+        status = await world.begin(str(number), access="full")
+        commits_left = number
+        async with trio.open_nursery() as race:
+            race.start_soon(_then_cancel, race, crashing.wait)
+            race.start_soon(_then_cancel, race, world.wait, status)
+        commits_left = -2
+        await world.restart()
+        read, appended, listed = (await world.wait(status)).answer.split(" | ")
+        log = world.work / f"log{number}"
+        assert (read, listed[:6]) == ("file 0 has some text in it\n", "f1.txt")
+        if appended == wording.OUTCOME_UNKNOWN:
+            unknown += 1
+            assert not log.exists() or log.read_text() == "line\n"
+        else:
+            assert log.read_text() == "line\n"
+    assert (unknown > 0, world.provider.rejected) == (True, [])
+
+
+async def _then_cancel(nursery, function, *arguments):
+    await function(*arguments)
+    nursery.cancel_scope.cancel()
+
+
+async def test_a_clean_stop_lets_calls_finish_so_that_a_restart_costs_nothing(world):
+    job, released = fan_out(4, 3), trio.Event()
+
+    async def script(turn):
+        if turn.step == 1:
+            await released.wait()
+        return job(turn)
+
+    world.provider.script = script
+    status = await world.begin()
+    await world.provider.until(lambda: world.provider.in_flight == 4)
+    world.daemon.shut_down()
+    released.set()
+    await world.shut_down()
+    assert len(world.provider.turns) == 9
+    await world.start()
+    status = await world.wait(status)
+    assert (len(world.provider.turns), status.budget.session.estimated.tokens) == (18, 0)
+    await world.audit(status)
+
+
+async def test_a_key_is_never_stored_and_only_the_same_one_resumes_a_run(world):
+    key = "sk-first-0123456789"
+    world.configure(provider='api_key_env = "LOCAL_KEY"')
+    status = await world.run(tokens=0, environment={"LOCAL_KEY": key})
+    await world.crash()
+    assert not any(key.encode() in path.read_bytes() for path in world.home.state.glob("*.db*"))
+
+    await world.start(LOCAL_KEY="sk-somebody-elses")
+    await world.set_budget(status, tokens="off")
+    status = await world.until(status, lambda now: now.runs[0].waiting_for == "key")
+    assert "LOCAL_KEY" in status.runs[0].detail
+
+    world.client = world.new_client(LOCAL_KEY=key)
+    assert (await world.wait(status)).state == "done"
+    assert [turn.exchange.headers["authorization"] for turn in world.provider.turns] == [
+        f"Bearer {key}"
+    ]
