@@ -150,6 +150,7 @@ class Sessions:
         record = replace(
             source.record,
             id=self.host.store.next_id("session"),
+            title=source.record.title if ends[:prompts] else "",
             last_tree=0,
             always=[],
             prompt_ends=ends[:prompts],

@@ -20,6 +20,7 @@ from outlay_protocol.commands import (
 )
 from outlay_protocol.errors import Refusal
 from outlay_protocol.framing import Error, Result
+from outlay_protocol.status import Status
 from outlayd.runs.host import Host
 from outlayd.server.handlers import Handlers
 
@@ -84,7 +85,8 @@ class Dispatcher:
             result = await _run(handlers, command)
             data = msgspec.json.encode(result)
             if key:
-                store.put_result(key, getattr(result, "session", None), _digest(command), data)
+                about = result.session if isinstance(result, Status) else None
+                store.put_result(key, about, _digest(command), data)
             await store.commit()
             return data
         finally:
