@@ -219,6 +219,6 @@ class Run:
         rules.withdraw([request for run in runs for request in run.asking])
         for run in runs:
             rules.end(run.budget)
-        if self.parent:
+        if self.parent and self.parent.driven:
             self.world.later(self.parent.advance)
         self.world.apply()

@@ -1,5 +1,9 @@
 """What is kept for the answer."""
 
+import msgspec
+
+from outlayd.budget.accounts import TreeAccount
+from outlayd.budget.members import RunBudget, TreeBudget
 from tests.budget.jobs import quote
 from tests.budget.support import Session
 
@@ -59,6 +63,15 @@ def test_the_reserve_grows_only_into_what_is_free():
     assert (session.tokens.reserved, session.tokens.free) == (CLOSING + 300, 0)
     session.rules.end(granted)
     assert session.tokens.reserved == CLOSING + 1000
+
+
+def test_after_a_restart_the_reserve_is_back_before_its_root_takes_a_step():
+    before, after = Session(tokens=20_000), Session(tokens=20_000)
+    root = before.root()
+    before.settle(before.call(root))
+    stored = msgspec.json.decode(msgspec.json.encode(root.tree.account), type=TreeAccount)
+    RunBudget(TreeBudget(stored, after.account, after.pool), None, None)
+    assert after.tokens.reserved == CLOSING
 
 
 def test_a_closing_call_goes_ahead_of_those_that_wait():

@@ -186,8 +186,6 @@ class World:
             )
         self.rules = Rules(self.rules.slots, self.rules.now_ms)
         self.agenda.clear()
-        # A reserve is not stored, so the first tree to go on may spend the other's.
-        self.reserves_at_risk |= len(self.trees) + self.to_start > 1
         for tree in self.trees:
             tree.make_live()
 

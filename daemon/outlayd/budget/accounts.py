@@ -112,6 +112,9 @@ class TreeAccount(Account, kw_only=True):
     policy: Policy
     # What ran out, once the tree is finishing without helpers. Time counts as money.
     finishing: Literal["shape", "money"] | None = None
+    # What the root's last call left paid for. After a restart it is reserved again at once, before
+    # another tree on the session's account can go on and spend it.
+    closing: Cost = NOTHING
 
 
 class Grant(Account, kw_only=True):

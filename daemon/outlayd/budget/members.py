@@ -49,14 +49,15 @@ class Reserve:
 
     __slots__ = ("_closing", "_input_tokens", "_quote", "_with_findings", "amounts", "helpers")
 
-    def __init__(self, limits: tuple[Limit, ...]) -> None:
+    def __init__(self, limits: tuple[Limit, ...], closing: Cost = NOTHING) -> None:
         self.amounts = dict.fromkeys(limits, 0)
         self.helpers = 0  # live ones below its run, and children whose results are not yet read
         self._quote: Quote | None = None
         self._input_tokens = 0
-        self._closing = self._with_findings = NOTHING
+        self._closing = self._with_findings = closing
         for limit in limits:
             limit.reserves += (self,)
+            self.top_up(limit)
 
     def expect(self, quote: Quote | None, input_tokens: int) -> None:
         """Aim for a closing call over this much conversation, or for none."""
@@ -131,7 +132,8 @@ class RunBudget:
         if parent is None:
             payers = (tree.account, tree.session)
             self.chain = Chain(payers)
-            self.reserve = Reserve(tuple(limit for limit, _ in self.chain.limits))
+            limits = tuple(limit for limit, _ in self.chain.limits)
+            self.reserve = Reserve(limits, tree.account.closing)
             return
         self.chain = parent.helper_chain
         if grant:

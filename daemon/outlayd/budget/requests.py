@@ -99,7 +99,7 @@ class Request:
 class Call(Request):
     """A model call. An ordinary one must leave its run's closing call paid for."""
 
-    __slots__ = ("_keep", "closing", "input_tokens", "output_min", "output_tokens", "quote")
+    __slots__ = ("closing", "input_tokens", "keep", "output_min", "output_tokens", "quote")
 
     def __init__(
         self,
@@ -117,9 +117,9 @@ class Call(Request):
         self.output_tokens, self.output_min = output_tokens, min(output_min, output_tokens)
         # The bound on a conversation's opening call is several times too high, and there is
         # nothing found yet to lose. Counting it twice would turn away budgets that are enough.
-        self._keep = NOTHING
+        self.keep = NOTHING
         if run.reserve and not closing:
-            self._keep = closing_cost(quote, 0 if opening else input_tokens)
+            self.keep = closing_cost(quote, 0 if opening else input_tokens)
 
     def lanes(self) -> tuple[Lane, ...]:
         return self.run.chain.limits
@@ -153,7 +153,7 @@ class Call(Request):
 
     def _room(self, lane: Lane) -> int:
         room, reserve = self.run.room(*lane), self.run.reserve
-        return room - self._keep[lane[0].part] if reserve and lane[0] in reserve.amounts else room
+        return room - self.keep[lane[0].part] if reserve and lane[0] in reserve.amounts else room
 
     def _largest_output(self, limit: Limit, room: int, most: int) -> int:
         def cost(output: int) -> int:

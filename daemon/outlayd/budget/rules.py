@@ -203,6 +203,8 @@ class Rules:
             account.hold(hold.cost)
         if reserve:
             reserve.expect(None if call.closing else call.quote, call.input_tokens)
+        if not call.run.parent:
+            call.run.tree.account.closing = call.keep
         self.in_flight += 1
         return hold
 
