@@ -139,6 +139,8 @@ async def test_a_proxy_that_cannot_be_used_is_not_gone_round(server, transport, 
         ("https://192.0.2.7:8080", "192.0.2.0/24", True),
         ("https://192.0.2.7:8080", "198.51.100.0/24", False),
         ("https://[::1]:8080", "::1", True),
+        ("https://[::1]:8080", "[::1]:8080", True),
+        ("https://api.example.test", "other *", True),
     ],
 )
 def test_no_proxy_names_what_is_reached_directly(url, no_proxy, direct):

@@ -5,9 +5,19 @@ import pytest
 import trio
 import trio.testing
 
+from outlayd.providers.credentials import Credentials
 from outlayd.providers.messages import Failure, Usage
 from tests.providers import wire
-from tests.providers.support import FULL, KEY, READ, USAGE, call, refusing_address, streaming
+from tests.providers.support import (
+    FULL,
+    KEY,
+    READ,
+    USAGE,
+    call,
+    model_of,
+    refusing_address,
+    streaming,
+)
 from tests.providers.wire import ANTHROPIC, APIS, CHAT, RESPONSES, Scripted, event
 
 every_api = pytest.mark.parametrize("api", APIS)
@@ -17,6 +27,13 @@ every_api = pytest.mark.parametrize("api", APIS)
 def clock():
     """Stands still until a handler lets it run, as it would otherwise outrun the sockets."""
     return trio.testing.MockClock()
+
+
+async def listening(nursery, handler):
+    """The address of a server that need not speak HTTP."""
+    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    await nursery.start(trio.serve_listeners, handler, listeners)
+    return f"127.0.0.1:{listeners[0].socket.getsockname()[1]}"
 
 
 async def settled():
@@ -29,7 +46,7 @@ async def test_a_call_reaches_its_endpoint_with_its_key(server, transport, api, 
     server.handler, shown = streaming(api), []
     reply = await call(transport, f"{server.url}/v1{slash}", api, on_text=shown.append)
     assert (reply.text, reply.tool_calls, reply.usage) == (FULL.text, (READ,), USAGE)
-    assert shown == [FULL.text]  # one read, so one piece
+    assert "".join(shown) == FULL.text
     (exchange,) = server.exchanges
     assert (exchange.method, wire.API_BY_PATH[exchange.path]) == ("POST", api)
     assert exchange.headers["authorization"] == f"Bearer {KEY}"
@@ -180,6 +197,34 @@ async def test_no_connection_costs_nothing(transport):
         failure = await call(transport, f"http://{address}")
     assert (failure.kind, failure.usage, failure.unreachable) == ("transient", Usage(), True)
     assert address in failure.message and "is the server running?" in failure.message
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind"),
+    [(b"", "transient"), (b"HTTP/1.1 413 X\r\ncontent-length: 0\r\n\r\n", "overflow")],
+)
+async def test_a_request_that_was_refused_before_it_left_whole_costs_nothing(
+    nursery, transport, answer, kind
+):
+    async def refuse(stream):
+        await stream.receive_some()
+        await stream.send_all(answer)
+
+    model = model_of(CHAT, base_url=f"http://{await listening(nursery, refuse)}")
+    failure = await transport.send(model, Credentials(), bytes(32 << 20), print)
+    assert (failure.kind, failure.usage) == (kind, Usage())
+
+
+async def test_a_handshake_that_never_ends_costs_nothing(clock, nursery, transport):
+    async def stall(stream):
+        await stream.receive_some()
+        clock.jump(16)
+        await trio.sleep_forever()
+
+    url = f"https://{await listening(nursery, stall)}"
+    failure = await call(transport, url, toml='timeout = "5s"')
+    assert (failure.kind, failure.usage, failure.unreachable) == ("transient", Usage(), True)
+    assert "no answer in 15s" in failure.message
 
 
 @pytest.mark.parametrize("answer", [b"", b"SSH-2.0\r\n\r\n"])

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import ipaddress
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -73,6 +74,13 @@ class Credentials(Struct, frozen=True):
 
 def basic(login: str) -> str:
     return f"Basic {base64.b64encode(login.encode()).decode()}"
+
+
+def host_of(url: SplitResult) -> str:
+    """In ASCII. Raises ValueError unless the URL is an HTTP server's."""
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise ValueError("not an HTTP URL")
+    return url.hostname.encode("idna").decode()
 
 
 def login_of(url: SplitResult) -> str:
@@ -150,23 +158,25 @@ def route_to(url: str, environment: Mapping[str, str], *, direct_if_local: bool 
     parts = urlsplit(url)
     scheme, host = parts.scheme, parts.hostname or ""
     proxy = setting(f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    exempt = (setting("no_proxy", "NO_PROXY") or "").lower().replace(",", " ").split()
+    exempt = (setting("no_proxy", "NO_PROXY") or "").replace(",", " ").split()
     if direct_if_local:
         exempt += ["localhost", "127.0.0.0/8", "::1"]
     port = parts.port or (443 if scheme == "https" else 80)
-    if proxy and any(_exempts(entry, host, port) for entry in exempt):
+    if proxy and _is_exempt(host, port, exempt):
         proxy = None
     if proxy and "://" not in proxy:
         proxy = f"http://{proxy}"
     return Route(proxy, setting("SSL_CERT_FILE"), setting("SSL_CERT_DIR"))
 
 
-def _exempts(entry: str, host: str, port: int) -> bool:
-    """Whether one entry of NO_PROXY covers the host: `*`, a domain, an address or a network."""
-    if entry == "*":
-        return True
-    name = entry.removesuffix(f":{port}").strip("[]").lstrip("*.")
-    try:
-        return ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False)
-    except ValueError:
-        return host == name or host.endswith(f".{name}")
+def _is_exempt(host: str, port: int, entries: list[str]) -> bool:
+    """The standard library matches names, but knows no networks, `*.name` or `[address]`."""
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+    for entry in entries:
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
+                return True
+        if proxy_bypass_environment(f"{host}:{port}", {"no": re.sub(r"^\*\.|[][]", "", entry)}):
+            return True
+    return False

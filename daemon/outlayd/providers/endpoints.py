@@ -12,7 +12,6 @@ from outlay_protocol.errors import Refusal
 from outlayd.config import Api, Config, ProviderConfig
 from outlayd.providers import credentials as secrets
 from outlayd.providers.catalog import BUILT_IN, OLLAMA
-from outlayd.providers.connections import Address
 from outlayd.providers.credentials import KEY_COMMAND, Credentials
 
 _URL_SAFE = "%/:@!$&'()*+,;=?"
@@ -42,7 +41,7 @@ async def find(
     table = f"{config_path}: `providers.{provider}"
     url = _url(provider, settings, environment, f"{table}.base_url`")
     path = quote(url.path.rstrip("/"), _URL_SAFE)
-    host, port = Address.of(url.geturl()).host, f":{url.port}" if url.port else ""
+    host, port = secrets.host_of(url), f":{url.port}" if url.port else ""
     base_url = f"{url.scheme}://{f'[{host}]' if ':' in host else host}{port}{path}"
     login = secrets.login_of(url)
     if login:
@@ -77,7 +76,7 @@ def _url(
         url = urlsplit(text.strip())
         if provider == OLLAMA:
             url = _ollama_url(text.strip())
-        host = Address.of(url.geturl()).host
+        host, _ = secrets.host_of(url), url.port  # reading the port checks it
         if text.strip().isprintable() and re.fullmatch(r"[\w.:%-]+", host):
             return url
     except ValueError:

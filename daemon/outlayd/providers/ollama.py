@@ -4,6 +4,8 @@ Ollama drops the oldest messages of a prompt that is too long, and says nothing.
 model's context size when it loads the model, so only a loaded model's size can be known.
 """
 
+import contextlib
+
 import msgspec
 import trio
 from msgspec import Struct
@@ -100,12 +102,12 @@ async def _list(endpoint: Endpoint, what: str) -> dict[str, _Entry] | None:
 
 async def _ask(endpoint: Endpoint, what: str, body: bytes | None = None) -> bytes:
     url = f"{endpoint.base_url.removesuffix('/v1')}/api/{what}"
+    timeout_s = ASK_TIMEOUT_S if body is None else LOAD_TIMEOUT_S
     try:
-        to = target(url, endpoint.credentials)
-        with trio.fail_after(ASK_TIMEOUT_S if body is None else LOAD_TIMEOUT_S):
-            connection = await Connections().take(to)
-            with connection.socket:
-                await connection.request(to, body)
-                return await connection.read_up_to(_ANSWER_BYTES_MAX)
+        async with (
+            contextlib.aclosing(Connections()) as connections,
+            connections.request(target(url, endpoint.credentials), body, timeout_s) as response,
+        ):
+            return await response.read_up_to(_ANSWER_BYTES_MAX)
     except (trio.TooSlowError, NotSent, Broken):
         raise _Unreachable from None

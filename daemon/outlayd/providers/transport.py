@@ -1,15 +1,13 @@
 """One attempt at one model call. Retries belong to the caller, as each needs a hold of its own."""
 
-import contextlib
 from collections.abc import Callable
 
-import h11
 import trio
 from msgspec import structs
 
 from outlay_protocol import amounts
 from outlayd.providers import errors
-from outlayd.providers.connections import Broken, Connection, Connections, NotSent, Target, target
+from outlayd.providers.connections import Broken, Connections, NotSent, Response, Target, target
 from outlayd.providers.formats import FORMATS
 from outlayd.providers.formats.assembly import Assembly
 from outlayd.providers.messages import Failure, Reply, Usage
@@ -33,12 +31,7 @@ class Transport:
         self, model: Model, credentials: Credentials, body: bytes, on_text: Callable[[str], None]
     ) -> Reply | Failure:
         try:
-            to = self._target(model, credentials)
-            connection = await self._connections.take(to)
-            try:
-                outcome = await _call(model, connection, to, body, on_text)
-            finally:
-                self._connections.give_back(to, connection)
+            outcome = await self._call(model, self._target(model, credentials), body, on_text)
         except NotSent as error:
             through = " through the proxy (see NO_PROXY)" if credentials.route.proxy else ""
             message = f"{model.name}: cannot reach {model.base_url}{through}: {error}"
@@ -49,7 +42,7 @@ class Transport:
         return structs.replace(outcome, message=_one_line(credentials.redact(outcome.message)))
 
     async def aclose(self) -> None:
-        self._connections.close()
+        await self._connections.aclose()
 
     def _target(self, model: Model, credentials: Credentials) -> Target:
         key = (model.base_url, model.api, model.dialect.key_header, credentials)
@@ -63,61 +56,57 @@ class Transport:
             known = self._targets[key] = target(format.url(model.base_url), credentials, headers)
         return known
 
-
-async def _call(
-    model: Model, connection: Connection, to: Target, body: bytes, on_text: Callable[[str], None]
-) -> Reply | Failure:
-    stream = FORMATS[model.api].stream(model, body)
-    try:
-        with trio.move_on_after(model.silence_ms / 1000) as scope:
-            response = await connection.request(to, body)
-            if response.status_code >= 300:
-                scope.deadline = float("inf")
-                return await _refusal(model, connection, response)
-            return await _read(connection, stream, scope, on_text)
-    except Broken as error:
-        return stream.outcome(f"the connection broke: {error}")
-    limit = f"providers.{model.provider}.timeout is {amounts.show(model.silence_ms, 'time')}"
-    return stream.outcome(f"the reply timed out ({limit})")
+    async def _call(
+        self, model: Model, to: Target, body: bytes, on_text: Callable[[str], None]
+    ) -> Reply | Failure:
+        stream = FORMATS[model.api].stream(model, body)
+        try:
+            async with self._connections.request(to, body, model.silence_ms / 1000) as response:
+                if response.status >= 300:
+                    return await _refusal(model, response)
+                return await _read(response, stream, on_text)
+        except Broken as error:
+            return stream.outcome(f"the connection broke: {error}")
+        except trio.TooSlowError:
+            limit = amounts.show(model.silence_ms, "time")
+            return stream.outcome(
+                f"the reply timed out (providers.{model.provider}.timeout is {limit})"
+            )
 
 
 async def _read(
-    connection: Connection,
-    stream: Assembly,
-    scope: trio.CancelScope,
-    on_text: Callable[[str], None],
+    response: Response, stream: Assembly, on_text: Callable[[str], None]
 ) -> Reply | Failure:
     """Feeds the stream, and moves the deadline only when the reply gets on."""
-    silence_s = stream.model.silence_ms / 1000
+    timer, silence_s = response.timer, stream.model.silence_ms / 1000
     latest = trio.current_time() + silence_s * SILENCES_MAX
     opening, size = b"", 0
-    while True:
-        chunk = await connection.read()
+    async for chunk in response.chunks:
         if stream.done:
-            break  # if that was not the end, the connection is not worth reading on for
+            break  # that was not the end, and the connection is not worth reading on for
         if text := stream.feed(chunk):
             on_text(text)
         if not stream.began and len(opening) < ERROR_BYTES_MAX:
             opening += chunk
-        if connection.at_end:
-            break
         if stream.done:
-            scope.relative_deadline = HANG_UP_TIMEOUT_S
+            timer.relative_deadline = HANG_UP_TIMEOUT_S
         elif stream.stopped:
-            scope.deadline = min(scope.deadline, trio.current_time() + USAGE_TIMEOUT_S)
+            timer.deadline = min(timer.deadline, trio.current_time() + USAGE_TIMEOUT_S)
         elif stream.size > size:
             size = stream.size
-            scope.deadline = min(latest, trio.current_time() + silence_s)
+            timer.deadline = min(latest, trio.current_time() + silence_s)
     if not stream.began and opening.lstrip().startswith((b"{", b"[", b"<")):
         return errors.from_plain_body(stream.model, opening[:ERROR_BYTES_MAX])
     return stream.outcome()
 
 
-async def _refusal(model: Model, connection: Connection, response: h11.Response) -> Failure:
+async def _refusal(model: Model, response: Response) -> Failure:
     body = b""  # the status is enough to judge by
-    with trio.move_on_after(ERROR_TIMEOUT_S), contextlib.suppress(Broken):
-        body = await connection.read_up_to(ERROR_BYTES_MAX)
-    return errors.from_status(model, response.status_code, dict(response.headers), body)
+    response.timer.deadline = float("inf")
+    with trio.move_on_after(ERROR_TIMEOUT_S):
+        body = await response.read_up_to(ERROR_BYTES_MAX)
+    headers = {name.lower(): value for name, value in response.headers}
+    return errors.from_status(model, response.status, headers, body)
 
 
 def _one_line(message: str) -> str:
