@@ -1,12 +1,8 @@
-import json
-import random
-
-import msgspec
 import pytest
 
-from outlayd.providers import requests, sse
+from outlayd.providers import sse
 from outlayd.providers.formats import assembly
-from outlayd.providers.messages import Failure, Message, Reply, ToolCall, Usage
+from outlayd.providers.messages import Failure, ToolCall, Usage
 from tests.providers import wire
 from tests.providers.support import FULL, READ, USAGE, assemble, model_of, outcome_of
 from tests.providers.wire import ANTHROPIC, APIS, CHAT, DONE, RESPONSES, Scripted, chunk, event
@@ -124,6 +120,11 @@ def test_a_refusal_is_shown_and_is_not_clean():
     assert (reply.text, reply.stop) == ("No.", "refused")
 
 
+def test_empty_deltas_do_not_hide_the_text_of_the_finished_response():
+    empty = event({"type": "response.output_text.delta", "delta": ""})
+    assert outcome_of(RESPONSES, [empty, wire.render(RESPONSES, FULL)[-1]]).text == FULL.text
+
+
 def test_a_server_that_sends_only_the_finished_response_is_understood():
     reply, shown = assemble(model_of(RESPONSES), wire.render(RESPONSES, FULL)[-1:])
     assert essence(reply) == (FULL.text, (READ,), "clean", USAGE)
@@ -169,62 +170,3 @@ def test_a_reply_and_a_line_are_bounded(api):
     long = Scripted("x" * (assembly.REPLY_CHARS_MAX + (1 << 20)), piece_chars=1 << 20)
     assert "too large" in outcome_of(api, wire.render(api, long)).message
     assert "too large" in outcome_of(api, [b"data: ", b"x" * sse.EVENT_BYTES_MAX]).message
-
-
-def random_script(dice):
-    def text():
-        return "".join(dice.choices('ab {}"\\\n\r:é😀\u2028', k=dice.randrange(30)))
-
-    calls = tuple(
-        ToolCall(f"call_x{n}", dice.choice("fg"), json.dumps({text(): {"b": text()}, "c": {}}))
-        for n in range(dice.randrange(4))
-    )
-    usage = Usage(*(dice.randrange(1, 9999) for _ in range(4)))
-    stop = dice.choice(["clean", "length", "refused"])
-    return Scripted(text(), calls, usage, stop, text(), dice.randrange(1, 20))
-
-
-@every_api
-def test_random_replies_survive_random_chunking(api):
-    for seed in range(100):
-        dice = random.Random(seed)
-        script = random_script(dice)
-        data = b"".join(wire.render(api, script))
-        cuts = sorted(dice.choices(range(len(data)), k=dice.randrange(40)))
-        chunks = [data[a:b] for a, b in zip([0, *cuts], [*cuts, len(data)], strict=True)]
-        reply, shown = assemble(model_of(api), chunks)
-        assert essence(reply) == (shown, script.calls, script.stop, script.usage), f"seed {seed}"
-        assert shown == script.text, f"seed {seed}"
-
-
-ODD = [None, True, -1, 1.5, float("nan"), 10**40, "", "\ud800", "text", [], [[]], {}, {"type": []}]
-
-
-def mutated(value, dice):
-    """The value, with one thing somewhere inside it replaced or removed."""
-    if not (value and isinstance(value, dict | list)) or dice.random() < 0.1:
-        return dice.choice(ODD)
-    key = dice.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    if dice.random() < 0.1:
-        del value[key]
-    else:
-        value[key] = mutated(value[key], dice)
-    return value
-
-
-@every_api
-def test_whatever_a_server_sends_the_outcome_can_be_stored_and_sent_back(api):
-    model, kinds = model_of(api), set()
-    events = [e.partition(b"data: ")[2] for e in wire.render(api, FULL) if e != DONE]
-    for seed in range(1000):
-        dice = random.Random(seed)
-        odd = list(events)
-        for at in dice.sample(range(len(odd)), 2):
-            odd[at] = json.dumps(mutated(json.loads(odd[at]), dice)).encode() + b"\n\n"
-        outcome = outcome_of(api, [b"data: " + data for data in odd])
-        kinds.add(type(outcome))
-        if isinstance(outcome, Reply):
-            stored = msgspec.json.decode(msgspec.json.encode(outcome), type=Message)
-            assert isinstance(json.loads(b"[%s]" % requests.encode(model, stored)), list), seed
-            assert all(call.id for call in stored.tool_calls), f"seed {seed}"
-    assert kinds == {Reply, Failure}

@@ -25,6 +25,7 @@ Stop = Literal["clean", "length", "refused"]
 
 REPLY_CHARS_MAX = 8 << 20
 PART_CHARS = 1024  # what a block or a call counts as, so that their number is bounded too
+ENTRY_CHARS = 64  # likewise for an index or a field
 
 
 def decode(decoder: "msgspec.json.Decoder[T]", data: bytes) -> T:
@@ -138,8 +139,9 @@ class Assembly(ABC):
         return Reply(self.model.name, well_formed("".join(self._text)), calls, stop, usage, native)
 
     def _say(self, text: str) -> None:
-        self._text.append(text)
-        self.size += len(text)
+        if text:
+            self._text.append(text)
+            self.size += len(text)
 
     def _fail(self, error: object) -> None:
         self._error, self.done = error, True

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from outlayd.providers.formats import encoding
-from outlayd.providers.formats.assembly import PART_CHARS, Assembly, Stop, decode
+from outlayd.providers.formats.assembly import ENTRY_CHARS, PART_CHARS, Assembly, Stop, decode
 from outlayd.providers.formats.fragments import Fragment, FragmentedCalls
 from outlayd.providers.messages import Message, Prefix, Reply, ToolCall, UserMessage
 from outlayd.providers.models import Model
@@ -191,8 +191,11 @@ class Stream(Assembly):
             and (kind, detail.get("index")) == (last.get("type"), last.get("index"))
             and not (last.get("signature") and piece)
         ):
-            text = f"{last.get(field) or ''}{piece}"
-            last |= {key: value for key, value in detail.items() if value} | {field: text}
+            for key, value in detail.items():
+                if value and key != field and last.get(key) != value:
+                    last[key] = value
+                    self.size += ENTRY_CHARS + len(key) + len(str(value))
+            last[field] = f"{last.get(field) or ''}{piece}"
             self.size += len(str(piece))
         else:
             self._details.append(detail)

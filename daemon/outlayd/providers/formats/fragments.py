@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from outlayd.providers.formats.assembly import PART_CHARS, arguments_text
+from outlayd.providers.formats.assembly import ENTRY_CHARS, PART_CHARS, arguments_text
 from outlayd.providers.formats.encoding import is_object
 
 
@@ -53,11 +53,16 @@ class FragmentedCalls:
         call = self._continued(fragment.index, call_id, name, piece)
         if call is None:
             self.calls.append(call := Call())
-            grown += PART_CHARS + len(call_id) + len(str(fragment.extra_content))
+            grown += PART_CHARS
         if fragment.index is not None:
+            grown += 0 if fragment.index in self._by_index else ENTRY_CHARS
             self._by_index[fragment.index] = call
-        call.id = call.id or call_id
-        call.extra_content = call.extra_content or fragment.extra_content
+        if not call.id:
+            call.id = call_id
+            grown += len(call_id)
+        if fragment.extra_content and not call.extra_content:
+            call.extra_content = fragment.extra_content
+            grown += len(str(fragment.extra_content))
         if name != call.name and not (call.name and call.pieces):
             call.name += name
             grown += len(name)
