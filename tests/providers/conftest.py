@@ -1,4 +1,5 @@
 import pytest
+import trio.testing
 
 from outlayd.providers.transport import Transport
 from tests.providers.server import Server
@@ -14,3 +15,9 @@ async def transport():
     transport = Transport()
     yield transport
     await transport.aclose()
+
+
+@pytest.fixture
+def clock():
+    """Stands still until a handler lets it run, as it would otherwise outrun the sockets."""
+    return trio.testing.MockClock()

@@ -4,6 +4,7 @@ import contextlib
 import socket
 from pathlib import Path
 
+import trio.testing
 from msgspec import Raw
 
 from outlayd import config
@@ -52,6 +53,10 @@ def refusing_address():
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+async def settled():
+    await trio.testing.wait_all_tasks_blocked(0.002)
 
 
 def streaming(api=CHAT, reply=FULL):

@@ -241,7 +241,8 @@ async def test_a_key_or_quota_error_says_what_to_do_and_leaves_the_session_usabl
 
 
 @pytest.mark.parametrize(
-    ("name", "path"), [("anthropic", ""), ("openai", "/v1"), ("openrouter", "/v1")]
+    ("name", "path"),
+    [("anthropic", ""), ("openai", "/v1"), ("openrouter", "/v1"), ("gemini", "/v1")],
 )
 async def test_one_key_and_no_config_file_gives_a_correctly_billed_run(world, name, path):
     row = BUILT_IN[name]

@@ -5,8 +5,7 @@ import pytest
 import trio
 import trio.testing
 
-from outlayd.providers.credentials import Credentials
-from outlayd.providers.messages import Failure, Usage
+from outlayd.providers.messages import Usage
 from tests.providers import wire
 from tests.providers.support import (
     FULL,
@@ -14,30 +13,12 @@ from tests.providers.support import (
     READ,
     USAGE,
     call,
-    model_of,
-    refusing_address,
+    settled,
     streaming,
 )
 from tests.providers.wire import ANTHROPIC, APIS, CHAT, RESPONSES, Scripted, event
 
 every_api = pytest.mark.parametrize("api", APIS)
-
-
-@pytest.fixture
-def clock():
-    """Stands still until a handler lets it run, as it would otherwise outrun the sockets."""
-    return trio.testing.MockClock()
-
-
-async def listening(nursery, handler):
-    """The address of a server that need not speak HTTP."""
-    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    await nursery.start(trio.serve_listeners, handler, listeners)
-    return f"127.0.0.1:{listeners[0].socket.getsockname()[1]}"
-
-
-async def settled():
-    await trio.testing.wait_all_tasks_blocked(0.002)
 
 
 @every_api
@@ -192,76 +173,6 @@ async def test_an_endless_error_becomes_one_short_printable_line(server, transpo
     assert message.isprintable() and "bad" in message and len(message) < 700
 
 
-async def test_no_connection_costs_nothing(transport):
-    with refusing_address() as address:
-        failure = await call(transport, f"http://{address}")
-    assert (failure.kind, failure.usage, failure.unreachable) == ("transient", Usage(), True)
-    assert address in failure.message and "is the server running?" in failure.message
-
-
-@pytest.mark.parametrize(
-    ("answer", "kind"),
-    [(b"", "transient"), (b"HTTP/1.1 413 X\r\ncontent-length: 0\r\n\r\n", "overflow")],
-)
-async def test_a_request_that_was_refused_before_it_left_whole_costs_nothing(
-    nursery, transport, answer, kind
-):
-    async def refuse(stream):
-        await stream.receive_some()
-        await stream.send_all(answer)
-
-    model = model_of(CHAT, base_url=f"http://{await listening(nursery, refuse)}")
-    failure = await transport.send(model, Credentials(), bytes(32 << 20), print)
-    assert (failure.kind, failure.usage) == (kind, Usage())
-
-
-async def test_a_handshake_that_never_ends_costs_nothing(clock, nursery, transport):
-    async def stall(stream):
-        await stream.receive_some()
-        clock.jump(16)
-        await trio.sleep_forever()
-
-    url = f"https://{await listening(nursery, stall)}"
-    failure = await call(transport, url, toml='timeout = "5s"')
-    assert (failure.kind, failure.usage, failure.unreachable) == ("transient", Usage(), True)
-    assert "no answer in 15s" in failure.message
-
-
-@pytest.mark.parametrize("answer", [b"", b"SSH-2.0\r\n\r\n"])
-async def test_a_request_without_an_answer_has_an_unknown_cost(server, transport, answer):
-    async def handler(exchange):
-        await exchange.stream.send_all(answer)
-        await exchange.hang_up()
-
-    server.handler = handler
-    failure = await call(transport, server.url)
-    assert (failure.kind, failure.usage, failure.unreachable) == ("transient", None, False)
-
-
-@every_api
-async def test_a_connection_lost_midway_is_a_failure_of_unknown_cost(server, transport, api):
-    async def handler(exchange):
-        events = wire.render(api, Scripted("Half and more", usage=USAGE, piece_chars=4))
-        await exchange.events(events[: 2 if api == CHAT else 3], end=False)
-        await exchange.hang_up()
-
-    server.handler, shown = handler, []
-    failure = await call(transport, server.url, api, on_text=shown.append)
-    assert failure == Failure(
-        "transient", "local/m: the connection broke: the server hung up", None
-    )
-    assert shown == ["Half"]
-
-
-async def test_a_connection_lost_after_the_last_event_loses_nothing(server, transport):
-    async def handler(exchange):
-        await exchange.events(wire.render(CHAT, FULL), end=False)
-        await exchange.hang_up()
-
-    server.handler = handler
-    assert (await call(transport, server.url)).usage == USAGE
-
-
 @pytest.mark.parametrize(
     ("api", "keep_alive"),
     [
@@ -314,48 +225,6 @@ async def test_a_finished_reply_does_not_wait_long_for_the_rest(
     server.handler = handler
     reply = await call(transport, server.url)
     assert (reply.text, reply.usage) == (FULL.text, usage)
-
-
-async def test_a_connection_is_reused_until_it_has_been_idle_too_long(clock, server, transport):
-    server.handler, opened = streaming(), []
-    for idle_s in (0, 3, 3, 4.5):
-        clock.jump(idle_s)
-        await call(transport, server.url)
-        opened.append(server.connections)
-    assert opened == [1, 1, 1, 2]
-
-
-async def test_a_connection_that_the_server_closed_costs_no_attempt(server, transport):
-    async def handler(exchange):
-        await streaming()(exchange)
-        await exchange.hang_up()
-
-    server.handler = handler
-    for _ in range(3):
-        assert (await call(transport, server.url)).usage == USAGE
-        await settled()
-    assert len(server.exchanges) == 3
-
-
-async def test_cancelling_and_closing_leave_no_connection(server, transport):
-    async def handler(exchange):
-        if len(server.exchanges) == 20:
-            all_here.set()
-        await all_here.wait()
-        await streaming()(exchange)
-
-    server.handler, all_here = handler, trio.Event()
-    async with trio.open_nursery() as nursery:
-        for _ in range(20):
-            nursery.start_soon(call, transport, server.url)
-    server.handler = lambda exchange: exchange.events(wire.render(CHAT, FULL)[:4], end=False)
-    with trio.CancelScope() as scope:
-        await call(transport, server.url, on_text=lambda _: scope.cancel())
-    await settled()
-    assert (scope.cancelled_caught, server.open_connections) == (True, 19)
-    await transport.aclose()
-    await settled()
-    assert server.open_connections == 0
 
 
 async def test_secrets_in_the_base_url_are_sent_and_never_shown(server, transport):
