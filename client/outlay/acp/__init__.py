@@ -1,0 +1,1 @@
+"""The Agent Client Protocol, as a thin client of the daemon."""
