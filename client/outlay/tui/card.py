@@ -1,0 +1,190 @@
+"""The pause card and approvals.
+
+A card never takes the focus, and no key that makes text leads to it. Whenever its question changes
+it gives the focus back, and for a moment hears nothing, so no answer lands on an unread question.
+"""
+
+import time
+from typing import ClassVar, Literal
+
+from msgspec.structs import replace
+from rich.console import Group
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import HorizontalGroup, VerticalGroup, VerticalScroll
+from textual.content import Content
+from textual.message import Message
+from textual.widgets import Button, Input, Static
+
+from outlay.cli.questions import DEAF_S
+from outlay.display import cards, drawing, text
+from outlay.tui.keys import in_order
+from outlay_protocol.commands import AnswerApproval, ResumePause
+from outlay_protocol.status import Approval, Choice, Pause
+
+_PAUSE_KEYS: dict[str, Choice] = {"c": "continue", "f": "finish", "s": "stop"}
+_APPROVAL_KEYS: dict[str, Literal["allow", "always", "deny"]] = {
+    "y": "allow",
+    "a": "always",
+    "n": "deny",
+}
+_KEYS_OUTSIDE = "Shift+Tab or click to answer"
+_KEYS_INSIDE = "Press a letter · ↑ ↓ scroll · Esc goes back"
+
+
+def _shortened(pause: Pause, lines_max: int) -> Pause:
+    """On a small screen, the lists must not push the estimate out of sight."""
+
+    def cut(lines: list[str]) -> list[str]:
+        return lines if len(lines) <= max(2, lines_max) else [*lines[: max(1, lines_max - 1)], "…"]
+
+    return replace(pause, done=cut(pause.done), remains=cut(pause.remains))
+
+
+class _Choice(Button):
+    FOCUS_ON_CLICK = False
+    BINDINGS: ClassVar[list[BindingType]] = in_order(
+        {"enter": "press", "right": "next(1)", "left": "next(-1)"}
+    )
+
+    def __init__(self, key: str, choice: str, label: str) -> None:
+        super().__init__(Content.assemble((key, "bold"), f" {label}"), id=choice, compact=True)
+        self.key = key
+
+    def action_next(self, step: int) -> None:
+        self.query_ancestor(Card).action_next(step)
+
+
+class _Amount(Input):
+    def on_key(self, event: events.Key) -> None:
+        if event.key == "backspace":  # in its turn among the digits, which a binding would miss
+            event.stop()
+            self.action_delete_left()
+
+
+class Card(VerticalGroup):
+    BINDINGS: ClassVar[list[BindingType]] = in_order(
+        {
+            **{key: f"choose('{key}')" for key in (*_PAUSE_KEYS, *_APPROVAL_KEYS)},
+            "m": "amount",
+            "tab": "next(1)",
+            "up": "read(-1)",
+            "down": "read(1)",
+            "pageup": "read(-8)",
+            "pagedown": "read(8)",
+        }
+    )
+
+    class Answered(Message):
+        def __init__(self, question: str, command: ResumePause | AnswerApproval) -> None:
+            super().__init__()
+            self.question, self.command = question, command
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.question: Pause | Approval | None = None
+        self.hears_at = 0.0
+        self._body, self._problem = Static(), Static(id="problem")
+        self._scroll = VerticalScroll(self._body, can_focus=False)
+        self._adds = Static(id="adds")
+        self._amount = _Amount(
+            placeholder="m amount", compact=True, restrict="[ -~]*", select_on_focus=False
+        )
+        self._amount.cursor_blink = False
+        pause = [_Choice(key, one, cards.CHOICES[one]) for key, one in _PAUSE_KEYS.items()]
+        self._pause = HorizontalGroup(pause[0], self._amount, *pause[1:])
+        self._approval = HorizontalGroup(
+            *(_Choice(key, one, cards.APPROVAL_CHOICES[one]) for key, one in _APPROVAL_KEYS.items())
+        )
+        self.display = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self._scroll, self._pause, self._approval, self._adds, self._problem)
+
+    def show(self, questions: list[Pause | Approval]) -> None:
+        """The one on show stays until it closes, whatever is asked meanwhile."""
+        before = self.question
+        same = next((one for one in questions if before and one.id == before.id), None)
+        question = same or next(iter(questions), None)
+        if isinstance(question, Pause):
+            question = _shortened(question, self.app.size.height // 4 - 2)
+        self.question = question
+        if not same and (before or question):
+            self._start_afresh()
+        if question is None:
+            return
+        pause = isinstance(question, Pause)
+        title = (
+            cards.PAUSE_TITLE if isinstance(question, Pause) else f"{question.run} needs approval"
+        )
+        title += f" (1 of {len(questions)})" if len(questions) > 1 else ""
+        keys = _KEYS_INSIDE if self.has_focus_within else _KEYS_OUTSIDE
+        if (title, keys) != (self.border_title, self.border_subtitle):
+            self.border_title, self.border_subtitle = title, keys
+        if question == before:
+            return
+        self._pause.display = self._adds.display = pause
+        self._approval.display = not pause
+        if isinstance(question, Pause):
+            self._body.update(drawing.pause_body(question))
+            self._adds.update(Text(f"With no amount: {cards.raises(question)}"))
+        else:
+            summary = Text(text.one_line(question.summary), "bold")
+            self._body.update(Group(summary, drawing.approval_body(question)))
+
+    def _start_afresh(self) -> None:
+        if self.has_focus_within:
+            self.screen.set_focus(self.screen.query_one("#prompt"))
+        self.display = self.question is not None
+        self.hears_at, self._amount.value = time.monotonic() + DEAF_S, ""
+        self._scroll.scroll_home(animate=False)
+        self.complain("")
+
+    def complain(self, problem: str) -> None:
+        self._problem.display = bool(problem)
+        self._problem.update(Text(text.inert(problem)))
+
+    def enter(self) -> None:
+        if self.question:
+            self.screen.set_focus(self._row.children[0])
+
+    @property
+    def _row(self) -> HorizontalGroup:
+        return self._pause if isinstance(self.question, Pause) else self._approval
+
+    def action_next(self, step: int) -> None:
+        controls = list(self._row.children)
+        if self.screen.focused in controls:
+            at = controls.index(self.screen.focused) + step
+            self.screen.set_focus(controls[at % len(controls)])
+
+    def action_amount(self) -> None:
+        if isinstance(self.question, Pause):
+            self.screen.set_focus(self._amount)
+
+    def action_read(self, lines: int) -> None:
+        self._scroll.scroll_relative(y=lines, animate=False)
+
+    def action_choose(self, key: str) -> None:
+        if time.monotonic() < self.hears_at:
+            return
+        command: ResumePause | AnswerApproval
+        match self.question:
+            case Pause(name) if key in _PAUSE_KEYS:
+                choice = _PAUSE_KEYS[key]
+                more = self._amount.value.strip() if choice == "continue" else ""
+                command = ResumePause(pause=name, choice=choice, more=more or None)
+            case Approval(name) if key in _APPROVAL_KEYS:
+                command = AnswerApproval(approval=name, choice=_APPROVAL_KEYS[key])
+            case _:
+                return
+        self.post_message(self.Answered(name, command))
+
+    def on_button_pressed(self, event: Button.Pressed) -> None:
+        if isinstance(event.button, _Choice):
+            self.action_choose(event.button.key)
+
+    def on_input_submitted(self) -> None:
+        self.action_choose("c")

@@ -1,0 +1,128 @@
+"""The open session, kept up to date from the daemon. It draws nothing."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from outlay import AsyncClient
+from outlay.tui.history import History
+from outlay_protocol import amounts, commands, events
+from outlay_protocol.status import Access, Approval, Pause, RunStatus, Status
+
+PAGE_EVENTS = 200
+PAGE_EVENTS_MAX = 3200
+
+
+@dataclass
+class Job:
+    """`budget` is set once on each new session, so that no prompt undoes a raise."""
+
+    directory: str
+    budget: dict[str, Any] = field(default_factory=dict)
+    shape: dict[str, Any] = field(default_factory=dict)
+    model: str | None = None
+    helper_model: str | None = None
+    access: Access = "ask"
+
+    def check(self) -> None:
+        """The daemon first sees `shape` with a prompt, when it is too late to correct it."""
+        for name, typed in self.shape.items():
+            if name == "time":
+                amounts.parse_limit(typed, "time")
+            else:
+                amounts.parse(typed, "count")
+
+    def new_session(self) -> commands.CreateSession:
+        return commands.CreateSession(directory=self.directory, **self.budget)
+
+    def start(self, session: str, prompt: str) -> commands.StartRun:
+        return commands.StartRun(
+            prompt=prompt,
+            session=session,
+            model=self.model,
+            helper_model=self.helper_model,
+            access=self.access,
+            **self.shape,
+        )
+
+
+class Chat:
+    def __init__(self, client: AsyncClient, job: Job, status: Status) -> None:
+        self.client, self.call, self.job = client, client.call, job
+        self.changed = asyncio.Event()
+        self.default_model: str | None = None
+        self.open(status)
+
+    def open(self, status: Status) -> None:
+        self.status, self.history = status, History()
+        self.closed: set[str] = set()  # questions that a status may still list
+        self._seq: int | None = None
+        self._page_events = PAGE_EVENTS
+        self.changed.set()
+
+    @property
+    def session(self) -> str:
+        return self.status.session
+
+    @property
+    def working(self) -> bool:
+        return self.status.state in ("running", "paused")
+
+    @property
+    def has_older(self) -> bool:
+        """The first page is read by `follow`."""
+        return self._seq is not None and self.history.unread > 0
+
+    @property
+    def model(self) -> str | None:
+        """The one that the next prompt would use."""
+        used = (run.model for run in self.status.runs[:1] if run.model != "script")
+        return self.job.model or next(used, self.default_model)
+
+    @property
+    def questions(self) -> list[Pause | Approval]:
+        asked = (*self.status.approvals, self.status.pause)
+        return [one for one in asked if one and one.id not in self.closed]
+
+    def run(self, name: str) -> RunStatus | None:
+        return next((run for run in self.status.runs if run.id == name), None)
+
+    async def follow(self) -> None:
+        """Until the daemon is stopped. Called again, it goes on from the last event it heard."""
+        history = self.history
+        attach = commands.Attach(session=self.session, after=self._seq)
+        async with self.client.follow(attach) as stream:
+            if self._seq is None:
+                history.unread = stream.seq
+                if stream.status.run:
+                    history.roots.add(stream.status.run)
+                    await self.load_older()
+                else:
+                    await self._load_inherited()
+            while history is self.history:
+                self.status, self._seq = stream.status, stream.seq
+                self.changed.set()
+                history.hear(event := await anext(stream))
+                match event:
+                    case events.PauseClosed(question) | events.ApprovalClosed(question):
+                        self.closed.add(question)
+
+    async def load_older(self) -> None:
+        """Pages grow, as a wide tree can fill many with events that are not shown."""
+        history, last = self.history, self.history.unread
+        after, page = max(0, last - self._page_events), []
+        self._page_events = min(2 * self._page_events, PAGE_EVENTS_MAX)
+        # A live event follows the stored ones, and ends a page whose last is of an unknown type.
+        async with self.client.follow(commands.Attach(session=self.session, after=after)) as stream:
+            async for event in stream:
+                if stream.seq > last or isinstance(event, events.StatusUpdate | events.TextDelta):
+                    break
+                page.append(event)
+        history.prepend(page, after)
+        self.changed.set()
+
+    async def _load_inherited(self) -> None:
+        """A fresh fork has a conversation, and no events that tell it."""
+        export = await self.call(commands.ExportSession(session=self.session))
+        self.history.unread = 0
+        self.history.inherit(export.conversations[0].messages)
