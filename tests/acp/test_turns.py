@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from outlay.acp import agent
+from outlay.display import tree
 from outlay_protocol import commands
 from tests.acp.editor import Failed
 from tests.support.provider import call, fan_out, say, use
@@ -20,6 +21,8 @@ async def test_a_turn_shows_its_answer_its_helpers_and_its_cost(world, editor):
     assert rows == [(f"part {number}", "completed") for number in range(3)]
     status, usage = await status_of(world, editor), editor.updates("usage_update")[-1]
     assert usage["cost"] == {"amount": float(status.budget.session.used.usd), "currency": "USD"}
+    spent = editor.tool_calls[0]["content"][0]["content"]["text"]
+    assert spent == f"```\n{tree.spend(status.runs[1])}\n```"
     assert usage["used"] == status.runs[0].context_used > 0
     assert editor.updates("user_message_chunk") == []
     assert editor.updates("session_info_update")[0]["title"] == "survey"

@@ -91,7 +91,8 @@ def measure(world, client):
 
 
 async def main():
-    with tempfile.TemporaryDirectory(prefix="outlay-") as folder, refusing_address() as nowhere:
+    scratch = tempfile.TemporaryDirectory(prefix="outlay-", ignore_cleanup_errors=True)
+    with scratch as folder, refusing_address() as nowhere:
         async with trio.open_nursery() as nursery:
             provider = await Provider().start(nursery)
             provider.script = script

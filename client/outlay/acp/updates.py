@@ -153,9 +153,9 @@ class Updates:
 
     def _end_calls(self, run: str, succeeded: bool, reason: str | None) -> None:
         for call in [call for call, owner in self._calls.items() if owner == run]:
-            self._close(call, succeeded, _showing(reason))
+            self._close(call, succeeded, {"content": []} | _showing(reason))
             if call == run:
-                self._latest.setdefault(run, {})  # its last figures are still to come
+                self._latest[run] = {}  # its last figures are still to come
 
     def _update_once(self, kind: str, key: str = "", /, **fields: object) -> None:
         if self._latest.get(key or kind) != fields:
