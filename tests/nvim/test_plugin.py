@@ -116,8 +116,9 @@ async def test_an_approval_shows_its_diff_and_waits_for_allow(world):
     assert (world.work / "new.txt").read_text() == "hello\n"
 
 
-async def test_it_starts_the_daemon_and_comes_back_after_a_kill_and_a_restart(cold):
-    cold.provider.script = fan_out(2, 8)
+async def test_it_starts_the_daemon_and_comes_back_after_a_kill_a_restart_and_a_stop(cold):
+    work = fan_out(2, 8)
+    cold.provider.script = lambda turn: trio.sleep_forever() if turn.task == "hang" else work(turn)
     shown, pickers = await nvim(
         cold,
         """
@@ -133,7 +134,15 @@ async def test_it_starts_the_daemon_and_comes_back_after_a_kill_and_a_restart(co
         cli("daemon", "restart")
         cli("budget", "last", "1m")
         await(function() return outlay.meter():find("/1m") end)
-        return { shown(), #pickers }
+        local conversation = shown()
+
+        cli("daemon", "stop")
+        state("offline")
+        vim.cmd("Outlay hang")
+        state("running")
+        vim.cmd("OutlayStop")
+        state("stopped")
+        return { conversation, #pickers }
         """,
     )
     assert (shown.count("> go"), shown.count("Paused:"), pickers) == (1, 1, 1)
