@@ -100,8 +100,8 @@ def reply(words: str) -> Block:
     return Block(lambda: _indented(markdown(words)))
 
 
-def step(state: RunState, name: str, summary: str, ended: ToolEnded | None = None) -> Table:
-    """A tool call, with its error or its diff."""
+def step(state: RunState | None, name: str, summary: str, ended: ToolEnded | None = None) -> Table:
+    """A tool call, with its error or its diff. An export does not tell a call's `state`."""
     head = Text.assemble(text.one_line(name), " ", (text.one_line(summary), "dim"))
     head.no_wrap, head.overflow = True, "ellipsis"
     parts = [head]
@@ -109,7 +109,8 @@ def step(state: RunState, name: str, summary: str, ended: ToolEnded | None = Non
         parts.append(Text(text.one_line(ended.error), "red"))
     if ended and ended.diff:
         parts.append(drawing.diff(ended.diff))
-    return _marked(Text(tree.MARKS[state], drawing.STATE_STYLES[state]), Group(*parts))
+    mark = Text(tree.MARKS[state], drawing.STATE_STYLES[state]) if state else Text("→", "dim")
+    return _marked(mark, Group(*parts))
 
 
 def helpers(titles: list[str]) -> Table:
@@ -128,7 +129,7 @@ def _message(message: Message) -> Block:
         case "user":
             return prompt(message.text)
         case "tool_call":
-            return Block(lambda: step("waiting", message.tool or "", message.text), tight=True)
+            return Block(lambda: step(None, message.tool or "", message.text), tight=True)
         case "tool_result":
             return Block(
                 lambda: _indented(Text(text.inert(message.text), "dim")),

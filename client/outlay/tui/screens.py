@@ -75,7 +75,7 @@ class HelperScreen(ModalScreen[None]):
             self._run = run = self._chat.run(self._run.id) or self._run
             if run != read:
                 read = run
-                self._head.update(drawing_of([("", run)], self.app.size.width - 8)[0])
+                self._head.update(drawing_of([("", run)], self.app.size.width - 4)[0])
                 try:
                     await self._read()
                 except OutlayError as error:
