@@ -9,8 +9,10 @@ import structlog
 import trio
 
 from outlay import Client, DaemonUnavailable
+from outlayd import clock
 from outlayd.tools import sandbox
 from tests.providers.support import refusing_address
+from tests.support.clock import WallClock
 from tests.support.provider import Provider
 from tests.support.world import World
 
@@ -20,6 +22,13 @@ def scratch():
     """Not under pytest's own folder, whose path is too long for a socket."""
     with tempfile.TemporaryDirectory(prefix="outlay-", ignore_cleanup_errors=True) as folder:
         yield Path(folder).resolve()
+
+
+@pytest.fixture
+def wall_clock(monkeypatch):
+    wall = WallClock()
+    monkeypatch.setattr(clock, "now", wall.now)
+    return wall
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""`python -m outlayd [--background CONFIG STATE]`: how clients and service managers start it."""
+"""`python -m outlayd [--background|--foreground CONFIG STATE]`: the daemon as a process."""
 
 import os
 import sys
@@ -15,5 +15,5 @@ if __name__ == "__main__":
     from outlayd.server.process import main
 
     del sys.modules["rich"]
-    home = Home(*map(Path, sys.argv[2:4])) if background else Home.default()
+    home = Home(*map(Path, sys.argv[2:4])) if sys.argv[2:] else Home.default()
     sys.exit(main(home, foreground=not background))

@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 
 from outlay_protocol import amounts
 from outlay_protocol.errors import Refusal
+from outlay_protocol.status import Policy
 
 Api = Literal["openai-chat", "openai-responses", "anthropic"]
 Typed = int | str  # an amount as typed; a TOML float arrives as its text, so no digit is lost
@@ -76,20 +77,15 @@ class McpConfig(Table):
             raise ValueError("give either `command` (with `args`, `env`) or `url` (with `headers`)")
 
 
-class Config(Table):
+class Choices(Table):
+    """What both the top level and an agent may set."""
+
     model: str | None = None
     helper_model: str | None = None
-    parallel: Annotated[int, Meta(ge=1, le=10_000)] = 8
     budget: Typed | list[Typed] | None = None
     helper_budget: Typed | None = None
     helper_floor: Typed | None = None
     helper_ceiling: Typed | None = None
-    preset: str = "normal"
-    pause_timeout: Typed = "7d"
-    providers: dict[str, ProviderConfig] = {}
-    models: dict[str, ModelConfig] = {}
-    presets: dict[str, PresetConfig] = {}
-    mcp: dict[str, McpConfig] = {}
 
     @property
     def budgets(self) -> list[Typed]:
@@ -98,6 +94,26 @@ class Config(Table):
         return self.budget if isinstance(self.budget, list) else [self.budget]
 
 
+class AgentConfig(Choices):
+    preset: str | None = None
+    instructions: str = ""
+    tools: list[str] | None = None
+    on_exhausted: Policy | None = None
+
+
+class Config(Choices):
+    preset: str = "normal"
+    parallel: Annotated[int, Meta(ge=1, le=10_000)] = 8
+    pause_timeout: Typed = "7d"
+    notify_command: str | None = None
+    providers: dict[str, ProviderConfig] = {}
+    models: dict[str, ModelConfig] = {}
+    presets: dict[str, PresetConfig] = {}
+    agents: dict[str, AgentConfig] = {}
+    mcp: dict[str, McpConfig] = {}
+
+
+DEPTH_MAX = 32
 PRESET_UNITS: dict[str, amounts.Unit] = {
     "depth": "count",
     "children": "count",
@@ -130,7 +146,15 @@ def parse(text: str, path: Path) -> Config:
         _check_amounts(config)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, Refusal) as error:
         raise Refusal("bad_config", f"{path}: {str(error).replace('`$.', '`')}") from None
+    except RecursionError:
+        raise Refusal("bad_config", f"{path}: it is nested too deeply") from None
     return config
+
+
+def parse_depth(typed: amounts.Typed) -> int:
+    if (depth := amounts.parse(typed, "count")) > DEPTH_MAX:
+        raise Refusal("bad_amount", f"the most is {DEPTH_MAX}")
+    return depth
 
 
 @contextmanager
@@ -168,12 +192,15 @@ def _check_amounts(config: Config) -> None:
             with naming(f"`{key}`"):
                 parser(typed, *unit)
 
-    check("budget", amounts.parse_budget, config.budgets)
-    check("helper_budget", amounts.parse_pool, config.helper_budget)
-    check("helper_floor", amounts.parse_limit, config.helper_floor, "tokens")
-    check("helper_ceiling", amounts.parse_limit, config.helper_ceiling, "tokens")
+    agents = {f"agents.{name}.": agent for name, agent in config.agents.items()}
+    for place, table in {"": config, **agents}.items():
+        check(f"{place}budget", amounts.parse_budget, table.budgets)
+        check(f"{place}helper_budget", amounts.parse_pool, table.helper_budget)
+        check(f"{place}helper_floor", amounts.parse_limit, table.helper_floor, "tokens")
+        check(f"{place}helper_ceiling", amounts.parse_limit, table.helper_ceiling, "tokens")
     check("pause_timeout", amounts.parse_limit, config.pause_timeout, "time")
     for name, preset in config.presets.items():
+        check(f"presets.{name}.depth", parse_depth, preset.depth)
         for key, unit in PRESET_UNITS.items():
             parser = amounts.parse if unit == "count" else amounts.parse_limit
             check(f"presets.{name}.{key}", parser, getattr(preset, key), unit)

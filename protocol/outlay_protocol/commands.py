@@ -14,17 +14,19 @@ from outlay_protocol.status import (
     Access,
     Budget,
     Choice,
+    InboxItem,
     ModelInfo,
     Policy,
     Receipt,
+    Schedule,
     SessionSummary,
     Status,
     Transcript,
 )
 
 PROTOCOL = 1
-REVISION = 1
-SCHEMA_ID = "3948d0141d4d0cf8"  # `make schema` sets it
+REVISION = 2
+SCHEMA_ID = "523935585df5dd9d"  # `make schema` sets it
 
 R = TypeVar("R")
 Typed = int | str
@@ -87,6 +89,17 @@ class Export(Struct):
     conversations: list[Transcript]
 
 
+class Schedules(Struct):
+    schedules: list[Schedule]
+
+
+class Inbox(Struct):
+    """`more` counts the older notices that are left out."""
+
+    items: list[InboxItem]
+    more: int
+
+
 class DaemonStatus(Struct):
     pid: int
     socket: str
@@ -115,7 +128,8 @@ class StartRun(Limits[Status], tag="start_run", kw_only=True):
     """Start a prompt in a new session in `directory`, or queue it in `session`.
 
     `environment` supplies keys and is never stored. With `attended` false, approvals are denied.
-    `default_on_exhausted` holds where neither `on_exhausted` nor config gives a policy.
+    `default_on_exhausted` holds where neither `on_exhausted` nor the `agent` gives a policy.
+    With `script`, that source is the root, and the prompt, which may be empty, is its input.
     With `stop_on_disconnect`, losing this connection stops the tree, until a `detach` or the
     answer to a `wait`.
     """
@@ -131,6 +145,8 @@ class StartRun(Limits[Status], tag="start_run", kw_only=True):
     access: Access = "read-only"
     attended: bool = True
     stop_on_disconnect: bool = False
+    agent: Annotated[Name | None, since(2)] = None
+    script: Annotated[str | None, since(2)] = None
 
 
 class CreateSession(Limits[Status], tag="create_session", kw_only=True):
@@ -284,6 +300,58 @@ class ListModels(Query[Models], tag="list_models", kw_only=True):
     """The models that this environment and config.toml can use."""
 
     environment: dict[str, str] = {}
+
+
+class AddSchedule(Limits[Schedule], tag="add_schedule", kw_only=True):
+    """Start a prompt or a script at each time of `cron`, unattended and in a new session.
+
+    Only the variables of `environment` that hold no secret are kept. `TZ` gives the zone.
+    """
+
+    since: ClassVar[int] = 2
+    cron: Name
+    directory: str
+    prompt: str = ""
+    script: str | None = None
+    agent: Name | None = None
+    environment: dict[str, str] = {}
+    model: Name | None = None
+    helper_model: Name | None = None
+    access: Access = "read-only"
+
+
+class ListSchedules(Query[Schedules], tag="list_schedules", kw_only=True):
+    """Every schedule."""
+
+    since: ClassVar[int] = 2
+
+
+class RemoveSchedule(Change[Done], tag="remove_schedule", kw_only=True):
+    """Remove a schedule. A firing that has started goes on."""
+
+    since: ClassVar[int] = 2
+    schedule: Name
+
+
+class RunSchedule(Change[Status], tag="run_schedule", kw_only=True):
+    """Fire a schedule now, exactly as its time would."""
+
+    since: ClassVar[int] = 2
+    schedule: Name
+
+
+class GetInbox(Query[Inbox], tag="get_inbox", kw_only=True):
+    """All that waits for a person, then the latest `limit` notices."""
+
+    since: ClassVar[int] = 2
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 50
+
+
+class DismissNotices(Change[Done], tag="dismiss_notices", kw_only=True):
+    """Take the notice `through`, and all before it, out of the inbox."""
+
+    since: ClassVar[int] = 2
+    through: Name
 
 
 class GetDaemonStatus(Query[DaemonStatus], tag="get_daemon_status", kw_only=True):

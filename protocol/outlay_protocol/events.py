@@ -41,7 +41,7 @@ class Replied(Event, tag="replied"):
 
 
 class ToolStarted(Event, tag="tool_started"):
-    """A run called a tool."""
+    """A run called a tool. After a restart, a read may start again under the same `call`."""
 
     run: str
     call: str
@@ -77,7 +77,7 @@ class RunEnded(Event, tag="run_ended"):
 
 
 class Exhausted(Event, tag="exhausted"):
-    """A step met a limit. `then` is `pause`, `finish`, `fail` or, for a grant, `close`."""
+    """A step met a limit. `then` is the policy; `close` for a grant; or `refuse` for a script."""
 
     run: str
     limits: list[LimitStatus]
@@ -121,6 +121,13 @@ class BudgetChanged(Event, tag="budget_changed"):
 class Noted(Event, tag="noted"):
     """Something the person should know, which is also in the status's `notes`."""
 
+    text: str
+
+
+class ScriptLogged(Event, tag="script_logged"):
+    """A script called `ctx.log` or `print`. Since revision 2."""
+
+    run: str
     text: str
 
 

@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 from outlay_protocol.amounts import Unit
 
 LimitName = Literal["tokens", "usd", "helper_tokens", "children", "depth", "time", "grant"]
-Source = Literal["session", "config", "environment", "preset", "parent", "default"]
+Source = Literal["session", "agent", "config", "environment", "preset", "parent", "default"]
 Policy = Literal["pause", "finish", "fail"]
 Choice = Literal["continue", "finish", "stop"]
 Access = Literal["read-only", "ask", "workspace", "full"]
@@ -206,6 +206,38 @@ class ModelInfo(Struct):
     output_usd: str | None
     context_tokens: int | None
     default: bool
+
+
+class Schedule(Struct):
+    """`next` has its coming firings. `skipped` counts those that met the last one still working."""
+
+    id: str
+    cron: str
+    title: str
+    directory: str
+    agent: str | None
+    next: list[int]
+    most_per_firing: Amounts
+    most_per_day: Amounts
+    last_session: str | None
+    skipped: int
+
+
+class InboxItem(Struct):
+    """`command` is the command line that deals with it.
+
+    `kind` is `pause`, `approval` or `key` for what waits, and `failed`, `scaled_down` or
+    `not_started` for a notice.
+    """
+
+    id: str
+    kind: str
+    session: str | None
+    title: str
+    directory: str
+    text: str
+    command: str
+    at: int
 
 
 class Message(Struct, omit_defaults=True):

@@ -1,5 +1,7 @@
 """Pauses, which only typed commands answer, and approvals, which are permission requests."""
 
+import re
+
 import pytest
 
 from outlay.acp import content
@@ -46,7 +48,7 @@ async def test_nothing_else_answers_a_pause(world, paused):
     before = await world.status(paused)
     assert "not sent" in await paused.prompt("yes, continue with /more")
     assert "By cause" in await paused.prompt("/receipt")
-    assert "/25k tokens" in await paused.prompt("/budget")
+    assert re.search(r"session tokens +\S+ +25k", await paused.prompt("/budget"))
     for typed, why in (("/more 2usd", "wrong unit"), ("/finish it", "takes nothing")):
         with pytest.raises(Failed, match=why):
             await paused.prompt(typed)
@@ -57,7 +59,7 @@ async def test_nothing_else_answers_a_pause(world, paused):
 
 async def test_a_budget_that_frees_a_paused_tree_is_followed_to_the_end(world, paused):
     assert (await paused.prompt("/budget 1m")).endswith(ANSWER)
-    assert "/600k for helpers" in await paused.prompt("/budget helpers 600k")
+    assert re.search(r"helpers tokens +\S+ +600k", await paused.prompt("/budget helpers 600k"))
     with pytest.raises(Failed, match="20usd") as failed:
         await paused.prompt("/budget 20")
     assert failed.value.code == -32602

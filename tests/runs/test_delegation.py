@@ -212,7 +212,7 @@ async def test_with_no_pool_and_no_grant_a_helper_earmarks_nothing(world):
         ({"token_budget": 500}, "must be at least"),
         ({"token_budget": -5}, "negative"),
         ({"token_budget": [9e4, 5e4]}, "smaller number first"),
-        ({"token_budget": 10**30}, "oo large|Bad arguments"),
+        ({"token_budget": 10**30}, "oo large|bad arguments"),
         ({"tools": ["shell"]}, "no tool 'shell'"),
         ({"model": "openai/gpt-4o"}, "has not chosen its provider"),
         ({"model": "local/unpriced"}, "price is not known"),

@@ -55,6 +55,13 @@ async def test_two_answers_after_a_kill_make_one_raise_and_the_second_is_told(wo
     await world.audit(status)
 
 
+async def test_a_clean_restart_keeps_the_same_pause(world):
+    status = await world.run(tokens=0)
+    await world.shut_down()
+    await world.start()
+    assert (await world.wait(status)).pause == status.pause
+
+
 async def test_continue_adds_the_original_size_each_time(world):
     world.provider.script = fan_out(4, 39)
     status = await world.run(tokens="100k")
@@ -208,13 +215,12 @@ async def test_every_budget_stop_has_an_event_with_figures_and_a_remedy(world):
     assert event.remedy == f"outlay budget {status.session} AMOUNT"
 
 
-async def test_a_pause_that_nobody_answers_finishes_after_seven_days(mock_clock, world):
-    mock_clock.rate = 1
+async def test_a_pause_that_nobody_answers_finishes_after_seven_days(wall_clock, world):
     world.provider.script = deep
     status = await world.run(tokens="80k")
-    for _ in range(7 * 24 * 6 + 3):
-        mock_clock.jump(600)
-        await trio.testing.wait_all_tasks_blocked()
+    await wall_clock.set(status.pause.expires_at - 60)
+    assert (await world.status(status)).state == "paused"
+    await wall_clock.set(status.pause.expires_at)
     status = await world.until(status, lambda status: status.state == "done")
     assert (status.scaled_down, status.notes[0]) == (True, "Nobody answered the pause in 7d.")
 

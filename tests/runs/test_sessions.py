@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from outlay import AlreadyAnswered, BadRequest, NotFound, Refused
-from outlay_protocol import commands
+from outlay_protocol import commands, events
 from outlay_protocol.amounts import usd_nanos
 from outlayd.providers.messages import Usage
 from outlayd.runs.session import Session
@@ -95,6 +95,7 @@ async def test_a_fork_goes_back_to_an_earlier_prompt(world):
     fork = await world.call(commands.Fork(session=status.session, at=1))
     await world.run("other", session=fork.session)
     assert prompts(world.provider.turns[-1]) == ["one", "other"]
+    assert [one.prompt for one in await world.events(fork, events.TreeStarted)] == ["one", "other"]
     with pytest.raises(BadRequest, match="only 2 finished prompts"):
         await world.call(commands.Fork(session=status.session, at=3))
 

@@ -128,7 +128,7 @@ async def test_narrower_access_on_a_follow_up_holds_though_the_tools_are_still_l
     status = await world.run(access="full")
     world.provider.script = once(call("shell", command="touch a"))
     status = await world.run("next", session=status.session)
-    assert "may only read" in status.answer
+    assert "no tool 'shell'" in status.answer
     assert not (world.work / "a").exists()
 
 

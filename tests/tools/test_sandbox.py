@@ -60,7 +60,9 @@ async def test_outlays_socket_and_those_in_tmp_are_out_of_reach(agent):
 
 
 async def test_the_daemons_process_is_out_of_sight(agent):
-    assert await fails(agent, "grep -qs pytes[t] /proc/*/cmdline")
+    look = f"readlink /proc/*/exe | grep -qF {os.path.realpath(sys.executable)}"
+    assert await fails(agent, look)
+    assert not await fails(agent, look, unsandboxed=True)
 
 
 @pytest.mark.parametrize("in_home", [False, True])

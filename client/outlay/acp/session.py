@@ -14,6 +14,7 @@ from outlay import AsyncClient, AsyncEvents, NotFound, OutlayError
 from outlay.acp.approvals import Approvals
 from outlay.acp.rpc import Json, Peer
 from outlay.acp.updates import Updates
+from outlay.display import cards
 from outlay_protocol import events
 from outlay_protocol.commands import Attach, Command, StartRun, Stop, Wait
 from outlay_protocol.status import Pause, Status
@@ -156,7 +157,7 @@ class Session:
         status = await self.client.call(Wait(session=self.id, run=root))
         self._see(status)
         if status.partial:
-            self.updates.say(f"Unfinished. Found so far:\n\n{status.partial}")
+            self.updates.say(cards.work(status))
         for turn in self._turns:
             if turn.root == root:
                 if status.state == "failed":

@@ -5,8 +5,7 @@ from msgspec.structs import replace
 from outlay import Refused
 from outlay.acp.prompts import Typed
 from outlay.acp.session import Session, Turn
-from outlay.cli.limits import budget_fields
-from outlay.display import meter, receipt
+from outlay.display import limits, receipt
 from outlay_protocol import commands
 from outlay_protocol.status import Choice, Status
 
@@ -55,11 +54,10 @@ async def _budget(session: Session, turn: Turn, words: list[str]) -> None:
     """A raise that lets a paused tree go on is followed, as `/more` is."""
     status = before = await _status(session)
     if words:
-        pool = words[0] == "helpers"
-        fields = {"helper_tokens": " ".join(words[1:])} if pool else budget_fields(words)
+        fields = limits.typed_fields(words)
         await session.client.call(commands.SetTokenBudget(session=session.id, **fields))
         status = await _status(session)
-    session.updates.say(f"{meter.line(status.budget)} · preset {status.budget.preset}")
+    session.updates.say(limits.table(status.budget))
     if before.pause and not (status.pause and status.pause.id == before.pause.id):
         command = commands.GetStatus(session=session.id, run=before.run)
         await session.see_through(turn, command, before.pause.id)

@@ -77,6 +77,8 @@ class Updates:
             case events.PauseClosed(pause=pause, outcome=outcome, raises=raises):
                 more = ", ".join(one.text for one in raises)
                 self.say(f"Pause {pause} closed: {outcome} {more}")
+            case events.ScriptLogged(run=run, text=logged) if run == self._root:
+                self.say(logged)
             case events.Noted(text=note):
                 self.say(f"Note: {note}")
             case events.TreeEnded():

@@ -17,6 +17,11 @@ POLL_S = 0.02
 
 def daemon(context: Context) -> None:
     action, home = context.options.action, context.client.home
+    if action == "install":
+        from outlay.cli.service import install
+
+        install(context)
+        return
     if action in ("stop", "restart"):
         stop(home, restarting=action == "restart")
     found = context.call(GetDaemonStatus()) if action in ("start", "restart") else _running(home)

@@ -13,7 +13,6 @@ import msgspec
 from outlay import Client
 from outlay.cli import daemon
 from outlay.cli.context import FAILED, Context, tell
-from outlay.cli.runs import work_of
 from outlay.display import cards, text, tree
 from outlay_protocol.commands import ResumePause, StartRun, Stop, Wait
 from outlay_protocol.status import Status
@@ -88,7 +87,7 @@ def _choose_alone(context: Context, client: Client, status: Status) -> Status:
         tell(f"There is no terminal, so the demo chooses: {cards.CHOICES['continue']}.\n")
         client.call(ResumePause(pause=status.pause.id, choice="continue"))
     if not context.options.json:
-        print(work_of(status), flush=True)
+        print(cards.work(status), flush=True)
     tell(
         "\n".join(["", tree.lines(status.runs, 20), *cards.remarks(status), cards.summary(status)])
     )

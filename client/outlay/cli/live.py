@@ -11,7 +11,6 @@ from outlay import AlreadyAnswered, BadRequest, Client, Events
 from outlay.cli import keys
 from outlay.cli.context import exit_code
 from outlay.cli.questions import Asker
-from outlay.cli.runs import work_of
 from outlay.display import cards, drawing, text
 from outlay_protocol import events
 from outlay_protocol.commands import Attach, GetStatus
@@ -73,7 +72,7 @@ class _View:
 
     def conclude(self, status: Status) -> None:
         self._end_speech()
-        work = work_of(status)
+        work = cards.work(status)
         if work and work != text.inert(self._last_reply):
             print(work, flush=True)
         console = self._console
@@ -110,6 +109,8 @@ class _View:
                 self._end_speech()
             case events.ToolEnded(diff=str(diff)):
                 self._console.print(drawing.diff(diff))
+            case events.ScriptLogged(_, logged):
+                self._console.print(Text(text.inert(logged), "dim"))
             case events.PauseClosed(_, outcome, raises):
                 more = ", ".join(one.text for one in raises)
                 self._console.print(Text(text.one_line(f"Pause answered: {outcome} {more}"), "dim"))

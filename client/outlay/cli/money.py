@@ -2,25 +2,15 @@
 
 import re
 import sys
-from collections.abc import Callable
-from typing import Any
-
-from msgspec import UNSET
 
 from outlay.cli import limits
 from outlay.cli.context import Context, usage
 from outlay.display import receipt as receipts
 from outlay.display import text
+from outlay.display.limits import table as limits_table
 from outlay_protocol import commands
-from outlay_protocol.amounts import OFF
-from outlay_protocol.status import AccountStatus, Budget
 
 _DEFAULTS = {"helper_tokens": "helpers", "usd": "dollars"}
-_UNITS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "tokens": ("tokens", text.tokens),
-    "usd": ("dollars", text.dollars),
-    "seconds": ("time", text.duration),
-}
 
 
 def budget(context: Context) -> None:
@@ -35,9 +25,11 @@ def budget(context: Context) -> None:
         raise usage(f"say whose budget: `outlay budget last {name}`, or `--global {name}`")
     changes, session = limits.fields(context.options, amounts), context.session(name)
     if changes:
-        context.report(context.call(commands.SetTokenBudget(session=session, **changes)), _limits)
+        context.report(
+            context.call(commands.SetTokenBudget(session=session, **changes)), limits_table
+        )
     else:
-        context.report(context.call(commands.GetTokenBudgetStatus(session=session)), _limits)
+        context.report(context.call(commands.GetTokenBudgetStatus(session=session)), limits_table)
 
 
 def receipt(context: Context) -> None:
@@ -70,28 +62,3 @@ def models(context: Context) -> None:
 def _defaults(defaults: commands.Defaults) -> str:
     rows = [[_DEFAULTS.get(name, name), value] for name, value in defaults.settings.items()]
     return text.inert(f"New sessions start with these, from {defaults.path}:\n{text.table(rows)}")
-
-
-def _limits(budget: Budget) -> str:
-    rows = [["", "used", "limit", "set by"]]
-    for name, account, fields in (
-        ("session", budget.session, ("tokens", "usd")),
-        ("helpers", budget.helpers, ("tokens",)),
-        ("this prompt", budget.tree, ("tokens", "usd", "seconds", "children", "depth")),
-    ):
-        rows += [_row(name, account, field, budget.preset) for field in fields]
-    pool = budget.helpers.limits
-    for name, tokens in (("floor", pool.floor), ("ceiling", pool.ceiling)):
-        if isinstance(tokens, int):
-            rows.append([f"grant {name}", "", text.tokens(tokens), ""])
-    return text.table(rows)
-
-
-def _row(name: str, account: AccountStatus, field: str, preset: str) -> list[str]:
-    label, shown = _UNITS.get(field, (field, str))
-    used, limit = (getattr(amounts, field) for amounts in (account.used, account.limits))
-    if limit is None or limit is UNSET:
-        return [f"{name} {label}", shown(used), OFF, ""]
-    source = account.sources[field]
-    by = {"preset": f"preset {text.one_line(preset)}", "session": "you"}.get(source, source)
-    return [f"{name} {label}", shown(used), shown(limit), by]

@@ -45,8 +45,10 @@ def parse(arguments: list[str]) -> Namespace:
     first = arguments[0] if arguments else "--"
     if first.startswith("--") and first not in ("--help", "--version"):
         arguments = ["chat", *arguments]
+    elif " ".join(arguments[:2]) in COMMANDS:
+        arguments = [" ".join(arguments[:2]), *arguments[2:]]
     elif first not in COMMANDS:
-        _overview().parse_args(arguments[:1])
+        _explain(arguments)
     command = COMMANDS[arguments[0]]
     parser = _Parser(f"outlay {arguments[0]}", description=command.help, allow_abbrev=False)
     parser.set_defaults(handler=command.handler)
@@ -55,17 +57,27 @@ def parse(arguments: list[str]) -> Namespace:
     return parser.parse_intermixed_args(arguments[1:])
 
 
-def _overview() -> ArgumentParser:
-    listing = text.table([[f"  {name}", command.help] for name, command in COMMANDS.items()])
+def _explain(arguments: list[str]) -> NoReturn:
+    """Help, the version, or why there is no such command."""
+    first = arguments[0]
+    group = [name for name in COMMANDS if name.startswith(f"{first} ")]
+    listing = text.table([[f"  {name}", COMMANDS[name].help] for name in group or COMMANDS])
     parser = _Parser(
         "outlay",
+        usage="outlay [COMMAND] [OPTIONS]",
         description=ABOUT,
-        epilog=f"commands:\n{listing}",
+        epilog=f"commands (each has --help):\n{listing}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"outlay {__version__}")
-    parser.add_argument("command", metavar="COMMAND", choices=COMMANDS, help="see below")
-    return parser
+    parser.parse_known_args(["--help"] if first == "help" else arguments)
+    if group:
+        parser.error(f"choose one of: {', '.join(group)}")
+    import difflib
+
+    near = difflib.get_close_matches(first, COMMANDS, n=1)
+    hint = f"did you mean `{near[0]}`?" if near else "a prompt goes after `outlay run`"
+    parser.error(f"no command {first!r}; {hint}")
 
 
 def _session(parser: ArgumentParser) -> None:
@@ -95,6 +107,14 @@ def _job(parser: ArgumentParser) -> None:
     add("--access", choices=get_args(Access), help="default: ask at a terminal, else read-only")
 
 
+def _work(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prompt", metavar="PROMPT", nargs="?", help="what to do; `-` reads it from standard input")
+    add("--script", metavar="FILE", help="run this Python script; PROMPT is then its ctx.input")
+    add("--agent", metavar="NAME", help="an agent definition from config.toml")
+    _job(parser)
+
+
 @_command("chat.chat", "Chat, with the live tree, meter and card. Plain `outlay` does this.")
 def _chat(parser: ArgumentParser) -> None:
     _job(parser)
@@ -104,8 +124,7 @@ def _chat(parser: ArgumentParser) -> None:
 @_command("runs.run", "Run a prompt in this directory.")
 def _run(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("prompt", metavar="PROMPT", help="what to do; `-` reads it from standard input")
-    _job(parser)
+    _work(parser)
     add(
         "--on-exhausted", choices=get_args(Policy), help="default: pause at a terminal, else finish"
     )
@@ -195,9 +214,33 @@ _command("sessions.export", "Print a session as Markdown or JSON.", "export")(_s
 _command("sessions.delete", "Delete all that was said in a session.", "delete")(_named_session)
 
 
+@_command("schedules.inbox", "Show all that waits for you, and how unattended runs fell short.")
+def _inbox(parser: ArgumentParser) -> None:
+    parser.add_argument("--clear", action="store_true", help="dismiss the notices")
+
+
+@_command("schedules.add", "Run a prompt or a script at set times, unattended.", "schedule add")
+def _schedule_add(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("cron", metavar="CRON", help="minute, hour, day, month and weekday: '0 3 * * *'; or @daily")
+    add("--dir", dest="directory", metavar="D", default="", help="default: this directory")
+    _work(parser)
+
+
+@_command("schedules.listing", "List the schedules.", "schedule list")
+def _schedule_list(parser: ArgumentParser) -> None:
+    pass
+
+
+@_command("schedules.remove", "Remove a schedule.", "schedule remove")
+@_command("schedules.run", "Fire a schedule now.", "schedule run")
+def _one_schedule(parser: ArgumentParser) -> None:
+    parser.add_argument("schedule", metavar="ID")
+
+
 _command("acp.acp", "Serve an editor over the Agent Client Protocol.", "acp")(_job)
 
 
-@_command("daemon.daemon", "Start, stop or look at the daemon.")
+@_command("daemon.daemon", "Start, stop or look at the daemon, or install it as a service.")
 def _daemon(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=("start", "stop", "restart", "status"))
+    parser.add_argument("action", choices=("start", "stop", "restart", "status", "install"))

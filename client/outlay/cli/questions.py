@@ -1,24 +1,13 @@
 """The pause card and approvals at a terminal, each answered by one key."""
 
 import time
-from typing import Literal
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from outlay.display import cards, drawing, text
 from outlay_protocol.commands import AnswerApproval, ResumePause
-from outlay_protocol.status import Approval, Choice, Pause, Status
-
-# A key that was already on its way when a card appeared must not spend money or run a command.
-DEAF_S = 0.4
-AMOUNT = "m"
-_PAUSE_KEYS: dict[str, Choice] = {"c": "continue", "f": "finish", "s": "stop"}
-_APPROVAL_KEYS: dict[str, Literal["allow", "always", "deny"]] = {
-    "y": "allow",
-    "a": "always",
-    "n": "deny",
-}
+from outlay_protocol.status import Approval, Pause, Status
 
 
 class Asker:
@@ -41,7 +30,7 @@ class Asker:
     def draw(self, status: Status) -> RenderableType | None:
         question = self._open(status)
         if question and (self._shown is None or self._shown.id != question.id):
-            self._hears_at, self._amount, self.problem = time.monotonic() + DEAF_S, None, ""
+            self._hears_at, self._amount, self.problem = time.monotonic() + cards.DEAF_S, None, ""
             if isinstance(question, Approval):  # it may be taller than the screen
                 self._console.print(drawing.approval_body(question))
         self._shown = question
@@ -51,7 +40,9 @@ class Asker:
                 body, choices = drawing.pause_body(question), self._pause_choices(question)
                 return drawing.card(cards.PAUSE_TITLE, body, Text(), *choices, *problem)
             case Approval():
-                labels = ((key, cards.APPROVAL_CHOICES[one]) for key, one in _APPROVAL_KEYS.items())
+                labels = (
+                    (key, cards.APPROVAL_CHOICES[one]) for key, one in cards.APPROVAL_KEYS.items()
+                )
                 summary = Text(text.one_line(question.summary))
                 title = f"{question.run} needs approval"
                 return drawing.card(title, summary, drawing.keys(*labels), *problem)
@@ -66,11 +57,15 @@ class Asker:
             return self._take_amount(shown.id, self._amount, typed)
         key = typed.lower()
         if isinstance(shown, Approval):
-            choice = _APPROVAL_KEYS.get(key)
+            choice = cards.APPROVAL_KEYS.get(key)
             return AnswerApproval(approval=shown.id, choice=choice) if choice else None
-        if key == AMOUNT:
+        if key == cards.AMOUNT_KEY:
             self._amount = ""
-        return ResumePause(pause=shown.id, choice=_PAUSE_KEYS[key]) if key in _PAUSE_KEYS else None
+        return (
+            ResumePause(pause=shown.id, choice=cards.PAUSE_KEYS[key])
+            if key in cards.PAUSE_KEYS
+            else None
+        )
 
     def _take_amount(self, pause: str, amount: str, typed: str) -> ResumePause | None:
         for key in typed:
@@ -94,4 +89,4 @@ class Asker:
             return [Text.assemble("How much more? ", (self._amount, "bold"), "▏", hint)]
         go_on = ("c", f"{cards.CHOICES['continue']}: {cards.raises(pause)}")
         others = (("f", cards.CHOICES["finish"]), ("s", cards.CHOICES["stop"]))
-        return [drawing.keys(go_on), drawing.keys((AMOUNT, "Another amount"), *others)]
+        return [drawing.keys(go_on), drawing.keys((cards.AMOUNT_KEY, "Another amount"), *others)]

@@ -5,8 +5,8 @@ import sys
 from contextlib import suppress
 
 from outlay import NotFound
-from outlay.cli import limits
-from outlay.cli.context import Context, exit_code, tell, usage
+from outlay.cli import job
+from outlay.cli.context import Context, exit_code, tell
 from outlay.display import cards, text, tree
 from outlay_protocol.commands import Detach, GetStatus, StartRun, Stop, Wait
 from outlay_protocol.status import Status
@@ -17,17 +17,14 @@ ROWS_MAX = 40
 def run(context: Context) -> int:
     options, terminal = context.options, context.at_terminal
     command = StartRun(
-        prompt=_prompt(options.prompt),
         directory=None if options.session else context.directory,
         session=options.session and context.session(),
-        model=options.model,
-        helper_model=options.helper_model,
         on_exhausted=options.on_exhausted,
         default_on_exhausted="pause" if terminal else "finish",
         access=options.access or ("ask" if terminal else "read-only"),
         attended=terminal or options.detach or options.on_exhausted == "pause",
         stop_on_disconnect=not options.detach,
-        **limits.fields(options, options.budget),
+        **job.work(options),
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = context.call(command)
@@ -78,16 +75,11 @@ def status(context: Context) -> None:
 
 def conclude(context: Context, status: Status) -> int:
     """Standard output gets only the work, so that it can be piped."""
-    context.report(status, work_of)
+    context.report(status, cards.work)
     if not context.options.json:
         sys.stdout.flush()
         tell("\n".join([*_questions(status), *cards.remarks(status), cards.summary(status)]))
     return exit_code(status)
-
-
-def work_of(status: Status) -> str:
-    partial = status.partial and f"Unfinished. Found so far:\n\n{status.partial}"
-    return text.inert(status.answer or partial or "")
 
 
 def _questions(status: Status) -> list[str]:
@@ -118,10 +110,3 @@ def _print_events(context: Context) -> int:
                 context.report({"seq": events.seq, "event": event}, str)
                 sys.stdout.flush()
         return exit_code(events.status)
-
-
-def _prompt(typed: str) -> str:
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig") if typed == "-" else typed
-    except UnicodeDecodeError:
-        raise usage("the prompt on standard input is not UTF-8 text") from None

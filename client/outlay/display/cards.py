@@ -1,5 +1,7 @@
 """The words of the pause card, of an approval, and of how a tree ended."""
 
+from typing import Literal
+
 from outlay.display import meter, text
 from outlay_protocol.status import Approval, Choice, Pause, Status
 
@@ -10,6 +12,15 @@ CHOICES: dict[Choice, str] = {
     "stop": "Stop",
 }
 APPROVAL_CHOICES = {"allow": "Allow", "always": "Always for this session", "deny": "Deny"}
+# A key that was already on its way when a card appeared must not spend money or run a command.
+DEAF_S = 0.4
+AMOUNT_KEY = "m"
+PAUSE_KEYS: dict[str, Choice] = {"c": "continue", "f": "finish", "s": "stop"}
+APPROVAL_KEYS: dict[str, Literal["allow", "always", "deny"]] = {
+    "y": "allow",
+    "a": "always",
+    "n": "deny",
+}
 
 
 def pause_sections(pause: Pause) -> list[tuple[str, list[str]]]:
@@ -55,6 +66,12 @@ def state(status: Status) -> str:
 
 def summary(status: Status) -> str:
     return f"{status.session} {state(status)} · {meter.line(status.budget)}"
+
+
+def work(status: Status) -> str:
+    """The answer, or what there is of one."""
+    partial = status.partial and f"Unfinished. Found so far:\n\n{status.partial}"
+    return text.inert(status.answer or partial or "")
 
 
 def remarks(status: Status) -> list[str]:

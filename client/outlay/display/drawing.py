@@ -17,6 +17,7 @@ STATE_STYLES = {
     "failed": "red",
     "stopped": "dim",
 }
+TREE_CELLS_MAX = 120
 _NEEDS_A_PERSON = ("pause", "approval", "key", "retry")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -44,26 +45,29 @@ def run_style(run: RunStatus) -> str:
 
 def runs(statuses: list[RunStatus], rows_max: int, width: int) -> RenderableType:
     shown, rest = tree.fitting(statuses, rows_max)
-    spend_width = max((len(tree.spend(run)) for run in shown), default=0)
+    lines = run_lines(list(tree.outline(shown)), min(width, TREE_CELLS_MAX))
+    return Group(*lines, *([Text(rest, "dim")] if rest else []))
+
+
+def run_lines(rows: list[tuple[str, RunStatus]], width: int) -> list[Text]:
+    """Some rows from anywhere in a tree, each as wide as `width`."""
     names = [
         Text.assemble(
-            (guides, "dim"), (tree.MARKS[run.state], run_style(run)), " ", text.one_line(run.title)
+            (guides, "dim"),
+            (tree.MARKS[run.state], run_style(run)),
+            f" {text.one_line(run.title)}",
         )
-        for guides, run in tree.outline(shown)
+        for guides, run in rows
     ]
-    name_width = min(
-        max((name.cell_len for name in names), default=0), (width - spend_width) * 3 // 5
-    )
-    lines = []
-    for name, (_, run) in zip(names, tree.outline(shown), strict=True):
-        name.truncate(name_width, overflow="ellipsis", pad=True)
-        style = "yellow" if run.waiting_for in _NEEDS_A_PERSON else "dim"
-        line = Text.assemble(
-            name, f"  {tree.spend(run):>{spend_width}}  ", (tree.doing(run), style)
-        )
-        line.truncate(width, overflow="ellipsis")
-        lines.append(line)
-    return Group(*lines, *([Text(rest, "dim")] if rest else []))
+    name_width = min(max((name.cell_len for name in names), default=0), width // 2 - 2)
+    for line, (_, run) in zip(names, rows, strict=True):
+        spend, style = tree.spend(run), run_style(run)
+        line.truncate(max(1, name_width), overflow="ellipsis", pad=True)
+        if doing := tree.doing(run):
+            line.append(f"  {doing}", style if style == "yellow" else "dim")
+        line.truncate(max(1, width - len(spend) - 1), overflow="ellipsis", pad=True)
+        line.append(f" {spend}")
+    return names
 
 
 def pause_body(pause: Pause) -> Table:

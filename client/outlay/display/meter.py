@@ -13,6 +13,7 @@ class Gauge(NamedTuple):
     used: int
     limit: int | None
     held: int = 0
+    in_all: int = 0  # the session's total, where this is one prompt's figure
 
     @property
     def share(self) -> float:
@@ -28,7 +29,9 @@ class Gauge(NamedTuple):
         return used if self.limit is None else f"{used}/{show(self.limit, self.unit)}"
 
     def __str__(self) -> str:
-        return self.figures if self.unit in ("usd", "time") else f"{self.figures} {self.label}"
+        label = "" if self.unit in ("usd", "time") else f" {self.label}"
+        in_all = f" ({show(self.in_all, self.unit)} in all)" if self.in_all > self.used else ""
+        return self.figures + label + in_all
 
 
 def gauges(budget: Budget) -> list[Gauge]:
@@ -68,4 +71,6 @@ def _dollars(account: AccountStatus) -> Gauge:
 
 
 def _tightest(candidates: list[Gauge]) -> Gauge:
-    return min(candidates, key=lambda one: (one.limit is None, (one.limit or 0) - one.used))
+    """The first is the session's."""
+    one = min(candidates, key=lambda one: (one.limit is None, (one.limit or 0) - one.used))
+    return one._replace(in_all=candidates[0].used)

@@ -5,7 +5,7 @@ it gives the focus back, and for a moment hears nothing, so no answer lands on a
 """
 
 import time
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from msgspec.structs import replace
 from rich.console import Group
@@ -18,18 +18,11 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Button, Input, Static
 
-from outlay.cli.questions import DEAF_S
 from outlay.display import cards, drawing, text
 from outlay.tui.keys import in_order
 from outlay_protocol.commands import AnswerApproval, ResumePause
-from outlay_protocol.status import Approval, Choice, Pause
+from outlay_protocol.status import Approval, Pause
 
-_PAUSE_KEYS: dict[str, Choice] = {"c": "continue", "f": "finish", "s": "stop"}
-_APPROVAL_KEYS: dict[str, Literal["allow", "always", "deny"]] = {
-    "y": "allow",
-    "a": "always",
-    "n": "deny",
-}
 _KEYS_OUTSIDE = "Shift+Tab or click to answer"
 _KEYS_INSIDE = "Press a letter · ↑ ↓ scroll · Esc goes back"
 
@@ -67,8 +60,8 @@ class _Amount(Input):
 class Card(VerticalGroup):
     BINDINGS: ClassVar[list[BindingType]] = in_order(
         {
-            **{key: f"choose('{key}')" for key in (*_PAUSE_KEYS, *_APPROVAL_KEYS)},
-            "m": "amount",
+            **{key: f"choose('{key}')" for key in (*cards.PAUSE_KEYS, *cards.APPROVAL_KEYS)},
+            cards.AMOUNT_KEY: "amount",
             "tab": "next(1)",
             "up": "read(-1)",
             "down": "read(1)",
@@ -93,10 +86,13 @@ class Card(VerticalGroup):
             placeholder="m amount", compact=True, restrict="[ -~]*", select_on_focus=False
         )
         self._amount.cursor_blink = False
-        pause = [_Choice(key, one, cards.CHOICES[one]) for key, one in _PAUSE_KEYS.items()]
+        pause = [_Choice(key, one, cards.CHOICES[one]) for key, one in cards.PAUSE_KEYS.items()]
         self._pause = HorizontalGroup(pause[0], self._amount, *pause[1:])
         self._approval = HorizontalGroup(
-            *(_Choice(key, one, cards.APPROVAL_CHOICES[one]) for key, one in _APPROVAL_KEYS.items())
+            *(
+                _Choice(key, one, cards.APPROVAL_CHOICES[one])
+                for key, one in cards.APPROVAL_KEYS.items()
+            )
         )
         self.display = False
 
@@ -138,7 +134,7 @@ class Card(VerticalGroup):
         if self.has_focus_within:
             self.screen.set_focus(self.screen.query_one("#prompt"))
         self.display = self.question is not None
-        self.hears_at, self._amount.value = time.monotonic() + DEAF_S, ""
+        self.hears_at, self._amount.value = time.monotonic() + cards.DEAF_S, ""
         self._scroll.scroll_home(animate=False)
         self.complain("")
 
@@ -172,12 +168,12 @@ class Card(VerticalGroup):
             return
         command: ResumePause | AnswerApproval
         match self.question:
-            case Pause(name) if key in _PAUSE_KEYS:
-                choice = _PAUSE_KEYS[key]
+            case Pause(name) if key in cards.PAUSE_KEYS:
+                choice = cards.PAUSE_KEYS[key]
                 more = self._amount.value.strip() if choice == "continue" else ""
                 command = ResumePause(pause=name, choice=choice, more=more or None)
-            case Approval(name) if key in _APPROVAL_KEYS:
-                command = AnswerApproval(approval=name, choice=_APPROVAL_KEYS[key])
+            case Approval(name) if key in cards.APPROVAL_KEYS:
+                command = AnswerApproval(approval=name, choice=cards.APPROVAL_KEYS[key])
             case _:
                 return
         self.post_message(self.Answered(name, command))

@@ -96,9 +96,8 @@ class Chat:
                 history.unread = stream.seq
                 if stream.status.run:
                     history.roots.add(stream.status.run)
+                if history.unread:
                     await self.load_older()
-                else:
-                    await self._load_inherited()
             while history is self.history:
                 self.status, self._seq = stream.status, stream.seq
                 self.changed.set()
@@ -120,9 +119,3 @@ class Chat:
                 page.append(event)
         history.prepend(page, after)
         self.changed.set()
-
-    async def _load_inherited(self) -> None:
-        """A fresh fork has a conversation, and no events that tell it."""
-        export = await self.call(commands.ExportSession(session=self.session))
-        self.history.unread = 0
-        self.history.inherit(export.conversations[0].messages)

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from outlay.cli import limits
 from outlay.cli.context import usage
-from outlay.cli.money import _limits as limits_table
-from outlay.display import drawing, text
+from outlay.display import drawing, limits, text
 from outlay.tui import blocks
 from outlay.tui.screens import Picker
 from outlay_protocol import commands
@@ -31,10 +29,6 @@ KEYS = {
     "PgUp PgDn": "Scroll",
     "Ctrl+O": "Unfold long diffs and results",
     "Ctrl+Q": "Quit, and leave the work running",
-}
-_LIMITS = {
-    "helpers": "helper_tokens",
-    **{name: name for name in ("floor", "ceiling", "time", "depth", "children")},
 }
 
 
@@ -90,11 +84,9 @@ async def _budget(app: "ChatApp", argument: str) -> None:
     chat, words = app.chat, argument.split()
     if not words:
         budget = await chat.call(commands.GetTokenBudgetStatus(session=chat.session))
-        app.add(blocks.shown(Text(limits_table(budget))))
+        app.add(blocks.shown(Text(limits.table(budget))))
         return
-    limit = _LIMITS.get(words[0].removeprefix("--"))
-    fields = {limit: " ".join(words[1:])} if limit else limits.budget_fields(words)
-    await chat.call(commands.SetTokenBudget(session=chat.session, **fields))
+    await chat.call(commands.SetTokenBudget(session=chat.session, **limits.typed_fields(words)))
 
 
 @_command("NAME", "Use quick, normal, deep, unlimited, or your own")

@@ -11,7 +11,7 @@ from outlay.tui import blocks
 from outlay.tui.blocks import Block, Speech
 from outlay_protocol import events
 from outlay_protocol.events import Event
-from outlay_protocol.status import Message, RunState
+from outlay_protocol.status import RunState
 
 _OUTCOMES = {
     **cards.CHOICES,
@@ -69,14 +69,8 @@ class History:
         """Any event's tree is the live one, or ends in this page or a later one."""
         self.unread = unread
         self.roots |= {event.run for event in page if isinstance(event, events.TreeEnded)}
-        self._put_first([event for event in page if self._matters(event)])
-
-    def inherit(self, messages: list[Message]) -> None:
-        self._put_first(list(blocks.exported(messages)))
-
-    def _put_first(self, entries: list[Event | Block]) -> None:
         before = len(self._told)
-        self._entries[:0] = entries
+        self._entries[:0] = [event for event in page if self._matters(event)]
         self._start_over()
         for entry in self._entries:
             self._tell(entry)
@@ -125,6 +119,8 @@ class History:
                 self._remark(f"Retrying ({attempt} of {attempts_max}): {reason}", "yellow")
             case events.BudgetChanged(words):
                 self._remark(f"Limits set: {words}")
+            case events.ScriptLogged(_, words):
+                self._told.append(blocks.remark(words))
             case events.Noted(words):
                 self._told.append(blocks.remark(f"Note: {words}", "yellow"))
 

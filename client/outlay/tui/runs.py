@@ -69,7 +69,7 @@ class RunTree(Widget, can_focus=True):
         else:
             shown, rest = tree.fitting(self._runs, height)
             self._visible = list(tree.outline(shown))
-        lines = drawing_of(self._visible, width)
+        lines = drawing.run_lines(self._visible, width)
         if self.has_focus and lines:
             lines[self._cursor - self._top].stylize("bold on #303a52")
         return Text("\n", no_wrap=True).join([*lines, *([Text(rest, "dim")] if rest else [])])
@@ -101,24 +101,3 @@ class RunTree(Widget, can_focus=True):
 
     def on_mouse_scroll_down(self) -> None:
         self.focus().action_move(WHEEL_ROWS)
-
-
-def drawing_of(rows: list[tuple[str, RunStatus]], width: int) -> list[Text]:
-    """Some rows from anywhere in a tree, each as wide as `width`."""
-    names = [
-        Text.assemble(
-            (guides, "dim"),
-            (tree.MARKS[run.state], drawing.run_style(run)),
-            f" {text.one_line(run.title)}",
-        )
-        for guides, run in rows
-    ]
-    name_width = min(max((name.cell_len for name in names), default=0), width // 2 - 2)
-    for line, (_, run) in zip(names, rows, strict=True):
-        spend, style = tree.spend(run), drawing.run_style(run)
-        line.truncate(max(1, name_width), overflow="ellipsis", pad=True)
-        if doing := tree.doing(run):
-            line.append(f"  {doing}", style if style == "yellow" else "dim")
-        line.truncate(max(1, width - len(spend) - 1), overflow="ellipsis", pad=True)
-        line.append(f" {spend}")
-    return names

@@ -13,12 +13,12 @@ from textual.widgets import OptionList, Static
 
 from outlay import OutlayError
 from outlay.display import text
+from outlay.display.drawing import run_lines
 from outlay.tui import blocks
 from outlay.tui.blocks import Block
 from outlay.tui.chat import Chat
 from outlay.tui.pane import Pane
 from outlay.tui.prompt import Prompt
-from outlay.tui.runs import drawing_of
 from outlay_protocol.commands import ExportSession, SendMessage, Stop
 from outlay_protocol.status import RunStatus
 
@@ -75,7 +75,7 @@ class HelperScreen(ModalScreen[None]):
             self._run = run = self._chat.run(self._run.id) or self._run
             if run != read:
                 read = run
-                self._head.update(drawing_of([("", run)], self.app.size.width - 4)[0])
+                self._head.update(run_lines([("", run)], self.app.size.width - 4)[0])
                 try:
                     await self._read()
                 except OutlayError as error:

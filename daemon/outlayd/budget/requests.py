@@ -38,7 +38,7 @@ class Cut(Struct, frozen=True):
 class Denied(Struct, frozen=True):
     """No helper. For a grant, `free` tokens of `limit` were left and `needed` were not."""
 
-    why: Literal["finishing", "too_small", "unfunded"]
+    why: Literal["finishing", "too_small", "unfunded", "exhausted"]
     needed: int = 0
     free: int = 0
     limit: Limit | None = None
@@ -163,13 +163,23 @@ class Call(Request):
 
 
 class Spawn(Request):
-    """A helper, with a grant from `tokens[0]` to `tokens[1]` or with none."""
+    """A helper, with a grant from `tokens[0]` to `tokens[1]` or with none.
 
-    __slots__ = ("_minimum", "_tokens")
+    Under `fail`, a `catchable` one is denied where another would end the tree.
+    """
 
-    def __init__(self, parent: RunBudget, tokens: tuple[int, int] | None, minimum: int) -> None:
+    __slots__ = ("_minimum", "_tokens", "catchable")
+
+    def __init__(
+        self,
+        parent: RunBudget,
+        tokens: tuple[int, int] | None,
+        minimum: int,
+        *,
+        catchable: bool = False,
+    ) -> None:
         super().__init__(parent)
-        self._tokens, self._minimum = tokens, minimum
+        self._tokens, self._minimum, self.catchable = tokens, minimum, catchable
 
     def lanes(self) -> tuple[Lane, ...]:
         if not self._range() or not self._may_wait():

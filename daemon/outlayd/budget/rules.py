@@ -29,6 +29,7 @@ from outlayd.budget.requests import (
     MustWait,
     Outcome,
     Request,
+    Spawn,
 )
 
 
@@ -37,11 +38,11 @@ class Decided(NamedTuple):
 
 
 class RanOut(NamedTuple):
-    """A request met `limits`. `then` is the tree's policy, or `close` for a grant."""
+    """A request met `limits`. `then` is the tree's policy, `close` for a grant, or `refuse`."""
 
     request: Request
     limits: tuple[Limit, ...]
-    then: Literal["pause", "finish", "fail", "close"]
+    then: Literal["pause", "finish", "fail", "close", "refuse"]
 
 
 class Unparked(NamedTuple):
@@ -217,6 +218,10 @@ class Rules:
             self._decide(request, Close(grant) if can_close and run.grant else Cut(grant))
             return
         met = tuple(limits)
+        if tree.account.policy == "fail" and isinstance(request, Spawn) and request.catchable:
+            self.effects.append(RanOut(request, met, "refuse"))
+            self._decide(request, Denied("exhausted", limit=limits[0]))
+            return
         self.effects.append(RanOut(request, met, tree.account.policy))
         if tree.account.policy != "finish":
             self._leave_queues(request)

@@ -18,7 +18,7 @@ from outlayd.providers.credentials import Credentials, first_set, route_to
 from outlayd.providers.endpoints import Endpoint
 from outlayd.providers.prices import Price
 
-__all__ = ["Credentials", "Model", "key_variables", "recover", "resolve", "usable"]
+__all__ = ["Credentials", "Model", "default_name", "key_variables", "recover", "resolve", "usable"]
 
 OUTPUT_TOKENS_HOSTED = 16_000
 OUTPUT_TOKENS_UNKNOWN = 4096
@@ -64,11 +64,9 @@ class Model(Struct, frozen=True, kw_only=True, omit_defaults=True):
 async def resolve(
     name: str | None, config: Config, environment: Mapping[str, str], config_path: Path
 ) -> tuple[Model, Credentials]:
-    if name is None:
-        name = next((p for p in BUILT_IN if _has_key(p, config, environment)), None)
+    name = default_name(name, config, environment)
     if name is None:
         raise Refusal("no_key", await _ways_to_start(config, environment, config_path))
-    name = _full_name(name.strip())
     provider, _, model_id = name.partition("/")
     endpoint = await endpoints.find(provider, config, environment, config_path)
     if provider == OLLAMA:
@@ -76,6 +74,13 @@ async def resolve(
     else:
         facts = await _look_up(name, config)
     return _model(name, endpoint, facts, config, config_path), endpoint.credentials
+
+
+def default_name(chosen: str | None, config: Config, environment: Mapping[str, str]) -> str | None:
+    """The chosen model's full name; else that of the first provider that has a key."""
+    if chosen is None:
+        chosen = next((p for p in BUILT_IN if _has_key(p, config, environment)), None)
+    return None if chosen is None else _full_name(chosen.strip())
 
 
 async def recover(model: Model, environment: Mapping[str, str]) -> Credentials | None:

@@ -12,6 +12,7 @@ from outlay_protocol.amounts import show
 from outlayd.budget.members import OUTPUT_TOKENS_MIN
 from outlayd.budget.requests import Call, Close, Cut, Hold
 from outlayd.providers.messages import Failure, Reply, Usage
+from outlayd.runs import inbox
 from outlayd.runs.run import Run
 
 ATTEMPTS_MAX = 8
@@ -139,6 +140,10 @@ async def _wait_for_key(run: Run) -> None:
     detail = (
         f"{model.key_source} is needed again: run `outlay wait {tree.session.name}` with it set"
     )
+    if not tree.lacks_key:
+        tree.lacks_key = run
+        run.host.notifier.tell(inbox.of_key(run), tree.record.environment)
     with run.waiting("key", detail):
         while model.name not in tree.credentials:
             await tree.session.waiters.park()
+    tree.lacks_key = None

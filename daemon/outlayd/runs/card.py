@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -69,17 +70,10 @@ class _Brief(msgspec.Struct):
 
 
 def _pending_briefs(run: Run) -> list[str]:
-    talk = run.conversation
-    if not talk or not talk.unanswered or not isinstance(run.request, Spawn):
-        return []
     briefs = []
-    for index, call in enumerate(talk.unanswered.tool_calls):
-        settled = index in talk.finished or (talk.step, index) in run.children
-        if call.name == "delegate" and not settled:
-            try:
-                briefs.append(msgspec.json.decode(call.arguments, type=_Brief).brief)
-            except (msgspec.DecodeError, RecursionError):
-                continue  # it will be refused, not run
+    for arguments in run.unstarted if isinstance(run.request, Spawn) else ():
+        with suppress(msgspec.DecodeError, RecursionError):  # it will be refused, not run
+            briefs.append(msgspec.json.decode(arguments, type=_Brief).brief)
     return briefs
 
 
@@ -125,7 +119,7 @@ def _estimate(tree: "Tree") -> tuple[Amounts, str]:
 
 def _step_cost(run: Run) -> Cost:
     talk = run.conversation
-    if talk is None:
+    if talk is None or run.is_script:
         return NOTHING
     last = talk.tail[0].usage if isinstance(talk.tail[0], Reply) else None
     return talk.quoter.quote(talk.size().estimate, max(REPLY_TOKENS, last.output if last else 0))

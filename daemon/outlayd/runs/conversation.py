@@ -19,12 +19,14 @@ from outlayd.runs.entries import (
     Intent,
     Note,
     Opening,
+    Place,
     Prompt,
     Revision,
     Summary,
     decode_entries,
 )
 from outlayd.runs.host import Host
+from outlayd.scripts.journal import Settled
 
 FRAMING_TOKENS = 64  # what a server may add to messages beyond a measured request
 BYTES_PER_TOKEN = 3  # for an estimate only: a bound counts a token for every byte
@@ -52,7 +54,8 @@ class Conversation:
         self.tail: list[Message] = []  # the last reply, and what follows it
         self.step = 0  # the entry that holds the last reply
         self.finished: dict[int, ToolResult] = {}  # of the last reply's calls, until all are
-        self.intent: int | None = None
+        self.intent: Place = ()  # the last reply's latest write or command
+        self.journals: dict[int, list[Settled]] = {}  # of its unfinished scripts
         self.seen: dict[str, str] = {}
         self.repeats = 0  # steps in a row whose calls and results had all been seen before
         self._items: list[bytes] = []
@@ -119,7 +122,7 @@ class Conversation:
                 self._fold_reply(entry)
             case Finished(index, result, seen):
                 self.finished[index] = result
-                self.intent = None if self.intent == index else self.intent
+                self.journals.pop(index, None)
                 if seen:
                     self.seen[seen[0]] = seen[1]
                 self._fold_results()
@@ -132,15 +135,17 @@ class Conversation:
                 self._revise(0, [UserMessage(text)])
             case UserMessage():
                 self._revise(0, [entry])
-            case Intent(index):
-                self.intent = index
+            case Intent(place):
+                self.intent = place
+            case Settled(index):
+                self.journals.setdefault(index, []).append(entry)
             case Revision(drop, messages):
                 self._revise(drop, messages)
             case Summary(text):
                 self._revise(len(self._items), [UserMessage(text)])
 
     def _fold_reply(self, reply: Reply) -> None:
-        self.step, self.tail = self.length, []
+        self.step, self.tail, self.intent = self.length, [], ()
         self._revise(0, [reply])
         if reply.usage and reply.model == self.quoter.model.name:
             count = len(self._items)

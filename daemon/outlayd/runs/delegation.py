@@ -1,5 +1,6 @@
 """The `delegate` tool: starting a helper, and telling its parent how it ended."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -11,14 +12,17 @@ from outlayd import config
 from outlayd.budget.members import RunBudget, grant_minimum
 from outlayd.budget.requests import Denied, Spawn
 from outlayd.providers import requests
-from outlayd.providers.messages import ToolCall, UserMessage
+from outlayd.providers.messages import UserMessage
 from outlayd.providers.models import Model, resolve
-from outlayd.runs import answers, figures, wording
+from outlayd.runs import answers, figures, limits, wording
 from outlayd.runs.conversation import Conversation, opening_size
-from outlayd.runs.entries import Opening, Prompt
+from outlayd.runs.entries import Opening, Place, Prompt
 from outlayd.runs.records import RunRecord
 from outlayd.runs.run import Run, one_line
+from outlayd.runs.tool_use import no_such_tool
 from outlayd.tools.base import Output, ToolError, parser_of
+
+Driver = Callable[[Run], Awaitable[None]]
 
 TITLE_CHARS_MAX = 60
 
@@ -26,10 +30,15 @@ _DENIALS = {
     "finishing": wording.FINISHING,
     "too_small": wording.TOO_SMALL,
     "unfunded": wording.UNFUNDED,
+    "exhausted": wording.EXHAUSTED,
 }
 
 
-class Delegate(Struct):
+class Unaffordable(ToolError):
+    """A limit kept a helper from starting."""
+
+
+class Delegate(Struct, forbid_unknown_fields=True):
     brief: Annotated[str, Meta(min_length=1)]
     title: str | None = None
     token_budget: int | str | tuple[int | str, int | str] | None = None
@@ -41,14 +50,14 @@ class Delegate(Struct):
 _parse = parser_of(Delegate)
 
 
-async def start(parent: Run, index: int, call: ToolCall) -> Run:
+async def start(parent: Run, place: Place, arguments: str) -> Run:
     """The helper for this call: the one that it already has, or a new one."""
-    tree, host, key = parent.tree, parent.host, (parent.talk.step, index)
+    tree, host, key = parent.tree, parent.host, (parent.talk.step, *place)
     if key in parent.children:
         return parent.children[key]
     if "delegate" not in parent.tool_names:
-        raise ToolError(wording.AT_DEPTH_LIMIT)
-    asked: Delegate = _parse(call.arguments)
+        raise Unaffordable(wording.AT_DEPTH_LIMIT)
+    asked: Delegate = _parse(arguments)
     tokens, brief, schema = _token_range(asked), asked.brief, None
     if asked.output:
         schema = msgspec.json.encode(asked.output).decode()
@@ -59,9 +68,13 @@ async def start(parent: Run, index: int, call: ToolCall) -> Run:
     prefix = host.stored_prefix(_opening(parent, asked).prefix)
     bound = opening_size(quoter, prefix, brief_bytes).bound + wording.BRIEF_NOTE_BYTES_MAX
 
-    outcome = await parent.ask(Spawn(parent.budget, tokens, grant_minimum(quoter.quote, bound)))
+    minimum, from_script = grant_minimum(quoter.quote, bound), len(place) > 1
+    outcome = await parent.ask(Spawn(parent.budget, tokens, minimum, catchable=from_script))
     if isinstance(outcome, Denied):
-        raise ToolError(_DENIALS[outcome.why].format(free=outcome.free, needed=outcome.needed))
+        kind = ToolError if outcome.why == "too_small" else Unaffordable
+        limit = limits.named([outcome.limit], tree.budget) if outcome.limit else ""
+        told = _DENIALS[outcome.why].format(free=outcome.free, needed=outcome.needed, limit=limit)
+        raise kind(told)
     assert isinstance(outcome, RunBudget)
     record = RunRecord(
         id=host.store.next_id("run"),
@@ -78,11 +91,13 @@ async def start(parent: Run, index: int, call: ToolCall) -> Run:
     return helper
 
 
+def words_of(helper: Run) -> str:
+    text, reason = helper.record.answer or wording.NO_FINDINGS, helper.record.reason
+    return f"[Incomplete: {reason}]\n{text}" if reason else text
+
+
 def result(parent: Run, helper: Run) -> Output:
-    record = helper.record
-    text = record.answer or wording.NO_FINDINGS
-    if record.reason:
-        text = f"[Incomplete: {record.reason}]\n{text}"
+    record, text = helper.record, words_of(helper)
     spent = f" It used {helper.grant.tokens.spent} of its tokens." if helper.grant else ""
     text += f"\n\n[Helper {record.ending}.{spent} Your budget: {figures.as_json(parent)}]"
     return Output(text, is_error=record.ending == "failed")
@@ -104,9 +119,8 @@ def _token_range(asked: Delegate) -> tuple[int, int] | None:
 def _opening(parent: Run, asked: Delegate) -> Opening:
     own, toolbox = parent.tool_names, parent.tree.toolbox
     if lacking := set(asked.tools or ()).difference(own):
-        name = one_line(min(lacking), 80)
-        raise ToolError(wording.NO_SUCH_TOOL.format(name=name, names=", ".join(own)))
-    names = toolbox.for_every_helper.union(asked.tools or ()) - {"delegate"}
+        raise no_such_tool(parent, min(lacking))
+    names = toolbox.for_every_helper.intersection(own).union(asked.tools or ()) - {"delegate"}
     if parent.budget.depth + 1 < parent.budget.tree.account.depth.most:
         names.add("delegate")
     return toolbox.opening(names)

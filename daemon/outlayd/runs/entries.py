@@ -4,6 +4,9 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from outlayd.providers.messages import Reply, ToolResult, ToolResults, UserMessage
+from outlayd.scripts.journal import Settled
+
+Place = tuple[int, ...]  # which call of the last reply; in a script, also which of its calls
 
 
 class Opening(Struct, tag="opening"):
@@ -27,7 +30,7 @@ class Note(Struct, tag="note"):
 class Intent(Struct, tag="intent"):
     """A write or a command is about to start, and so must never start again."""
 
-    index: int
+    place: Place
 
 
 class Finished(Struct, tag="finished", omit_defaults=True):
@@ -51,7 +54,9 @@ class Summary(Struct, tag="summary"):
     text: str
 
 
-Entry = Opening | Prompt | UserMessage | Reply | Note | Intent | Finished | Revision | Summary
+Entry = (
+    Opening | Prompt | UserMessage | Reply | Note | Intent | Settled | Finished | Revision | Summary
+)
 
 
 def decode_entries(bodies: list[bytes]) -> list[Entry]:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from outlayd.runs.run import Run
 
 Figures = dict[str, tuple[int, int, int]]  # limit, used and remaining, by name
+Report = dict[str, dict[str, int | str | None]]
+
+_UNITS = ("tokens", "usd", "helper_tokens", "seconds", "children", "depth")
 
 
 def _figures(run: RunBudget, now_ms: int) -> Figures:
@@ -47,16 +50,23 @@ def _of(run: "Run") -> Figures:
 
 def as_json(run: "Run") -> str:
     """`{limits, used, remaining}`. A unit that is absent has no limit."""
+    return msgspec.json.encode(_report(run)).decode()
 
+
+def for_script(run: "Run") -> Report:
+    """The same with every unit, and None for no limit, so that a script need not look first."""
+    return {part: dict.fromkeys(_UNITS) | units for part, units in _report(run).items()}
+
+
+def _report(run: "Run") -> Report:
     def wire(name: str, value: int) -> int | str:
         return usd_string(value) if name == "usd" else value // 1000 if name == "seconds" else value
 
     figures = _of(run)
-    report = {
+    return {
         part: {name: wire(name, values[place]) for name, values in figures.items()}
         for place, part in enumerate(("limits", "used", "remaining"))
     }
-    return msgspec.json.encode(report).decode()
 
 
 def _left(run: "Run") -> str:

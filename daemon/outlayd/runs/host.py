@@ -11,6 +11,7 @@ from outlay_protocol.paths import Home
 from outlayd.ledger.ledger import Ledger
 from outlayd.providers.messages import Prefix
 from outlayd.providers.transport import Transport
+from outlayd.runs.notifier import Notifier
 from outlayd.store.store import Store
 
 
@@ -22,6 +23,7 @@ class Host:
         self.environment = environment  # the daemon's own: only ever a source of the same key
         self.ledger = Ledger(store, slots=8)
         self.transport = Transport()
+        self.notifier = Notifier(store, home.config)
         self.hidden = tuple(p.resolve() for p in (home.config, home.state, home.socket.parent))
         self.draining = False
         self.acting: set[trio.CancelScope] = set()  # writes and commands

@@ -11,13 +11,15 @@ from outlay_protocol.errors import Refusal
 from outlayd import config
 from outlayd.providers.messages import ToolResult
 from outlayd.providers.models import recover
-from outlayd.runs import wording
+from outlayd.runs import inbox, scripting, wording
 from outlayd.runs.conversation import Conversation
 from outlayd.runs.entries import Finished, Prompt
 from outlayd.runs.loop import drive
 from outlayd.runs.toolbox import Toolbox, workspace_of
 from outlayd.runs.tree import Tree
 from outlayd.tools.instructions import project_instructions
+
+_FINDING = (None, "start", "script")
 
 
 async def live(tree: Tree) -> None:
@@ -86,18 +88,22 @@ def _open_conversation(tree: Tree) -> None:
     # An earlier prompt may have been stopped in the middle of a step.
     for index, call in enumerate(talk.unanswered.tool_calls if talk.unanswered else ()):
         if talk.unanswered and index not in talk.finished:
-            text = wording.OUTCOME_UNKNOWN if talk.intent == index else wording.NOT_RUN
+            began = talk.intent[:1] == (index,) or index in talk.journals
+            text = wording.OUTCOME_UNKNOWN if began else wording.NOT_RUN
             talk.add(Finished(index, ToolResult(call.id, text, is_error=True)))
-    talk.add(Prompt(prompt))
+    talk.add(Prompt(prompt or root.record.title))
+    if tree.record.script:
+        talk.add(scripting.as_reply(tree.record.script, prompt))
+        tree.record.script = ""
     tree.record.prompt = None
     tree.save()
-    tree.emit(events.TreeStarted(root.name, prompt))
+    tree.emit(events.TreeStarted(root.name, talk.task))
 
 
 async def _look_after(tree: Tree) -> None:
     """Once each run is back where it was, a stored pause has its steps again or is withdrawn."""
-    while not all(run.waiting_for for run in tree.live.values()) and tree.record.pause:
-        await trio.lowlevel.checkpoint()
+    while tree.record.pause and any(run.waiting_for in _FINDING for run in tree.live.values()):
+        await trio.sleep(0.001)
     tree.resumed.set()
     tree.pauses.unparked()
     await tree.questions.expire()
@@ -107,12 +113,14 @@ async def _close(tree: Tree) -> None:
     host, root, session, record = tree.host, tree.root, tree.session, tree.record
     if record.prompt is None:
         await host.store.commit()
-        session.record.prompt_ends.append(host.store.count_entries(-record.session))
+        entries = host.store.count_entries(-record.session)
+        session.record.prompt_ends.append((entries, session.feed.seq + 1))  # with TreeEnded
     ending, answer = root.record.ending, root.record.answer
     assert ending is not None
     error = root.record.reason if ending == "failed" else None
     answer = answer if ending == "done" else None
     tree.emit(events.TreeEnded(root.name, ending, answer, record.scaled_down, error))
+    inbox.notice_ending(tree)
     host.ledger.save(tree.budget.account)
     host.store.set_live(record.id, False)
     session.save()

@@ -116,7 +116,7 @@ def _keep(run: Run, reply: Reply) -> None:
 
 async def _close(run: Run, why: str) -> None:
     """The closing call, cut to what the reserve and whatever is free can pay for."""
-    talk, model = run.talk, run.model
+    talk, model, run.record.ran_out = run.talk, run.model, True
     full = min(CLOSING_OUTPUT_TOKENS, model.max_output_tokens)
 
     def fits(size: Size, output: int = full) -> bool:
@@ -137,6 +137,7 @@ async def _close(run: Run, why: str) -> None:
 
 
 def _end_with_findings(run: Run, why: str) -> None:
+    run.record.ran_out = True
     if run.parent:
         run.tree.end(run, "stopped", why)
         return

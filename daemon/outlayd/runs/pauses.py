@@ -39,6 +39,8 @@ class Pauses:
             case "finish", Denied("unfunded", needed, free):
                 figures_text = f"{free} tokens left to grant, {needed} needed"
                 tree.note(f"A helper did not fit in {named}: {figures_text}.", scaled_down=True)
+            case "refuse", _:
+                tree.note(f"A script's helper did not fit in {named}.", scaled_down=True)
             case "finish", _:
                 self._note_finishing(effect.limits)
             case "pause", _ if tree.budget.parked and not tree.questions.pause:
@@ -49,9 +51,9 @@ class Pauses:
         tree.changed()
 
     def unparked(self) -> None:
-        """A pause withdraws itself when none of its steps is parked."""
+        """A pause withdraws itself when no step is parked, unless a shutdown took the steps."""
         tree = self._tree
-        if tree.resumed.is_set() and not tree.budget.parked:
+        if tree.resumed.is_set() and not tree.budget.parked and not tree.host.draining:
             tree.questions.close(tree.questions.pause, "withdrawn")
 
     def answer(self, command: ResumePause) -> None:

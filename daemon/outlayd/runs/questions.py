@@ -1,14 +1,12 @@
 """What a tree has asked a person: its pause and its approvals. Each is stored, and closes once."""
 
-import time
 from typing import TYPE_CHECKING
-
-import trio
 
 from outlay_protocol import events
 from outlay_protocol.amounts import show
 from outlay_protocol.status import Approval, Raise
-from outlayd.runs import wording
+from outlayd import clock
+from outlayd.runs import inbox, wording
 from outlayd.runs.records import QuestionRecord, name_of
 from outlayd.runs.run import Run
 from outlayd.tools.access import Question
@@ -16,8 +14,6 @@ from outlayd.tools.base import ToolError
 
 if TYPE_CHECKING:
     from outlayd.runs.tree import Tree
-
-CLOCK_CHECK_S = 600  # the loop's clock stops while the machine sleeps, and a deadline must not
 
 
 def approval_of(question: QuestionRecord) -> Approval:
@@ -56,7 +52,7 @@ class Questions:
             session=tree.record.session,
             tree=tree.record.id,
             run=run.record.id,
-            opened_at=int(time.time()),
+            opened_at=int(clock.now()),
             asks=asks,
         )
         self.open[question.id] = question
@@ -65,6 +61,7 @@ class Questions:
         def show_it() -> None:
             if not question.outcome:
                 self.shown[question.id] = question
+                tree.host.notifier.tell(inbox.of_question(tree, question), tree.record.environment)
             tree.session.wake()
 
         self._store.writer.after_commit(show_it)
@@ -131,10 +128,7 @@ class Questions:
                 await tree.session.waiters.park()
                 continue
             question = next(iter(self.open.values()))
-            left_s = (self.expires_at(question) or 0) - time.time()
-            while left_s > 0 and not question.outcome:
-                await trio.sleep(nap_s := min(left_s, CLOCK_CHECK_S))
-                left_s = min(left_s - nap_s, (self.expires_at(question) or 0) - time.time())
+            await clock.sleep_until(self.expires_at(question) or 0)  # later ones expire later
             if question.outcome:
                 continue
             if question.asks:

@@ -11,7 +11,8 @@ from outlayd.providers.models import Model
 from outlayd.tools.access import Question
 
 Ending = Literal["done", "failed", "stopped"]
-Kind = Literal["session", "run", "pause", "approval"]
+Kind = Literal["session", "run", "pause", "approval", "notice", "schedule"]
+_LETTERS = {"schedule": "c"}  # for cron; the other kinds go by their first
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
@@ -26,11 +27,12 @@ class SessionRecord(Record, kw_only=True):
     updated_at: int
     last_tree: int = 0
     # What the person chose for an earlier prompt holds for later ones.
+    agent: str | None = None
     preset: str | None = None
     model: str | None = None
     helper_model: str | None = None
     always: list[str] = []  # kinds of approval that are no longer asked
-    prompt_ends: list[int] = []  # the conversation's length after each prompt
+    prompt_ends: list[tuple[int, int]] = []  # the entries and the events after each prompt
     deleted: bool = False
 
 
@@ -40,9 +42,12 @@ class TreeRecord(Record, kw_only=True):
     session: int
     account: int
     prompt: str | None  # None once it is in the conversation
+    script: str | None = None  # a script root's source; empty once it is in the conversation
     handoff: bool = False
     models: dict[str, Model]
     helper_model: str
+    instructions: str = ""
+    tools: list[str] | None = None
     access: Access
     sandboxed: bool
     attended: bool
@@ -59,7 +64,7 @@ class TreeRecord(Record, kw_only=True):
 
 class RunRecord(Record, kw_only=True):
     parent: int | None = None
-    call: tuple[int, int] = (0, 0)  # the parent's step that made it, and which call of that step
+    call: tuple[int, ...] = ()  # the parent's step that made it, then the call's place
     title: str
     model: str
     grant: int | None = None
@@ -75,6 +80,7 @@ class RunRecord(Record, kw_only=True):
     bad_answers: int = 0
     ending: Ending | None = None
     reason: str | None = None  # why it ended before it had finished
+    ran_out: bool = False  # that reason is a limit
     answer: str | None = None
 
 
@@ -90,15 +96,17 @@ class QuestionRecord(Record, kw_only=True):
 
 
 def name_of(kind: Kind, id_: int) -> str:
-    return f"{kind[0]}_{id_}"
+    return f"{_LETTERS.get(kind, kind[0])}_{id_}"
 
 
 def id_of(kind: Kind, name: str) -> int:
-    if not (match := re.fullmatch(f"{kind[0]}_([1-9][0-9]{{0,15}})", name)):
+    if not (match := re.fullmatch(f"{_LETTERS.get(kind, kind[0])}_([1-9][0-9]{{0,15}})", name)):
         raise unknown(kind, name)
     return int(match[1])
 
 
 def unknown(kind: Kind, name: str) -> Refusal:
-    where = "`outlay sessions` lists them" if kind == "session" else "`outlay status` shows them"
-    return Refusal("not_found", f"no {kind} {name!r}; {where}")
+    command = {"session": "sessions", "schedule": "schedule list", "run": "status"}.get(
+        kind, "inbox"
+    )
+    return Refusal("not_found", f"no {kind} {name!r}; `outlay {command}` lists them")

@@ -1,6 +1,6 @@
 """One agent working on one brief: its stored record, and what it is doing now."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
@@ -18,7 +18,10 @@ from outlayd.runs.records import RunRecord, name_of
 if TYPE_CHECKING:
     from outlayd.runs.tree import Tree
 
-Wait = Literal["queue", "model", "tool", "helpers", "retry", "key", "approval"]
+Wait = Literal[
+    "queue", "start", "model", "tool", "script", "helpers", "sleep", "retry", "key", "approval"
+]
+WORKING = ("model", "tool", "script")
 
 FINDINGS_CHARS_MAX = 24_000
 LAST_RESULTS_CHARS_MAX = 1500
@@ -31,11 +34,12 @@ class Run:
         self.tree, self.host, self.record, self.parent = tree, tree.host, record, parent
         self.name = name_of("run", record.id)
         self.grant = self.host.ledger.account(record.grant, Grant) if record.grant else None
-        self.children: dict[tuple[int, int], Run] = {}
+        self.children: dict[tuple[int, ...], Run] = {}
         self.live_children = 0
         self.scope = trio.CancelScope()
         self.conversation: Conversation | None = None  # while it is being driven
         self.request: Request | None = None
+        self.unstarted: Sequence[str] = ()  # the arguments of delegations that are yet to start
         self.wait: Wait | None = None
         self.detail: str | None = None
         if parent:
@@ -45,6 +49,10 @@ class Run:
     @property
     def ended(self) -> bool:
         return self.record.ending is not None
+
+    @property
+    def is_script(self) -> bool:
+        return self.tree.record.script is not None and not self.parent
 
     @property
     def model(self) -> Model:
@@ -57,7 +65,9 @@ class Run:
 
     @property
     def tool_names(self) -> list[str]:
-        return [tool.name for tool in self.talk.prefix.tools]
+        """A conversation keeps listing tools that a later prompt has taken away."""
+        allowed = self.tree.toolbox.allowed
+        return [tool.name for tool in self.talk.prefix.tools if tool.name in allowed]
 
     @property
     def waiting_for(self) -> str | None:
@@ -84,14 +94,14 @@ class Run:
 
     @contextmanager
     def waiting(self, wait: Wait, detail: str | None = None) -> Iterator[None]:
-        """Say what it waits for. A model call or a tool counts as the tree's working time."""
-        working = wait in ("model", "tool")
+        """Say what it waits for. Some waits count as the tree's working time."""
+        working, before = wait in WORKING, (self.wait, self.detail)
         self.wait, self.detail = wait, detail
         self.tree.changed(working=+working)
         try:
             yield
         finally:
-            self.wait = self.detail = None
+            self.wait, self.detail = before
             self.tree.changed(working=-working)
 
     def descendants(self) -> Iterator["Run"]:

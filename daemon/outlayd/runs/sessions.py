@@ -3,6 +3,7 @@
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+import trio
 from msgspec.structs import replace
 
 from outlay_protocol.errors import Refusal
@@ -36,6 +37,8 @@ class Sessions:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.live_trees: set[Tree] = set()
+        self.all_resumed = trio.Event()
+        self._resuming: list[Session] = []
         self._open: WeakValueDictionary[int, Session] = WeakValueDictionary()
 
     def resume_all(self) -> None:
@@ -45,6 +48,13 @@ class Sessions:
             tree = Tree.load(session, id_)
             assert tree is not None
             self.launch(tree)
+            self._resuming.append(session)
+        self.host.nursery.start_soon(self._see_resumed)
+
+    async def _see_resumed(self) -> None:
+        while self._resuming:
+            await self.resumed(self._resuming.pop())
+        self.all_resumed.set()
 
     def launch(self, tree: Tree) -> None:
         async def live() -> None:
@@ -115,6 +125,8 @@ class Sessions:
         raise Refusal("approval_already_answered", f"approval {name} {told}")
 
     def summaries(self, directory: str | None, limit: int) -> list[SessionSummary]:
+        if directory and "\0" in directory:
+            raise Refusal("bad_request", "a directory's name has no NUL character")
         place = directory and str(Path(directory).resolve())
         summaries = []
         for id_ in self.host.store.recent_sessions(place, limit):
@@ -155,9 +167,11 @@ class Sessions:
             always=[],
             prompt_ends=ends[:prompts],
         )
+        fork = self._add(record)
         if record.prompt_ends:
-            self.host.store.copy_entries(-source.record.id, -record.id, record.prompt_ends[-1])
-        return self._add(record)
+            entries, fork.feed.seq = record.prompt_ends[-1]
+            self.host.store.copy_session(source.record.id, record.id, entries, fork.feed.seq)
+        return fork
 
     def delete(self, session: Session) -> None:
         if session.trees:
@@ -166,7 +180,9 @@ class Sessions:
         store, record = self.host.store, session.record
         store.erase_session(record.id, session.name)
         for tree in store.owned_by("trees", record.id, TreeRecord):
-            blank = replace(tree, prompt=None, notes=[], files_changed=[], environment={})
+            blank = replace(
+                tree, prompt=None, script=None, notes=[], files_changed=[], environment={}
+            )
             store.put("trees", tree.id, record.id, blank)
             for run in store.owned_by("runs", tree.id, RunRecord):
                 bare = RunRecord(id=run.id, parent=run.parent, title="(deleted)", model=run.model)

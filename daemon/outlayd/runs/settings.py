@@ -11,7 +11,7 @@ from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Source
 from outlayd import config
 from outlayd.budget.accounts import Account, Pool, TreeAccount, new_pool, new_session_account
-from outlayd.config import Config, naming
+from outlayd.config import AgentConfig, Choices, Config, naming
 from outlayd.providers.models import Model
 
 # By the protocol's field. A key that is present with None is `off`.
@@ -28,7 +28,6 @@ _UNITS: dict[str, amounts.Unit] = {
     "time": "time",
 }
 SHAPE = ("depth", "children", "time")
-DEPTH_MAX = 32
 _CONFIG_KEYS = {
     "helper_tokens": "helper_budget",
     "floor": "helper_floor",
@@ -43,11 +42,11 @@ def asked(command: Limits[Any]) -> Values:
         with naming(field):
             if field == "helper_tokens" and isinstance(typed, str):
                 values |= _pool(typed)
+            elif field == "depth" and typed is not None:
+                values[field] = config.parse_depth(typed)
             elif typed is not None:
                 parse = amounts.parse if unit == "count" else amounts.parse_limit
                 values[field] = parse(typed, unit)
-    if (values.get("depth") or 0) > DEPTH_MAX:
-        raise Refusal("bad_amount", f"depth: the most is {DEPTH_MAX}")
     return values
 
 
@@ -59,7 +58,7 @@ def _pool(typed: amounts.Typed) -> Values:
     return {"helper_tokens": pool.tokens, "floor": pool.floor, "ceiling": pool.ceiling}
 
 
-def _from_config(settings: Config) -> Values:
+def _from_config(settings: Choices) -> Values:
     values: Values = {str(unit): n for unit, n in amounts.parse_budget(settings.budgets).items()}
     if settings.helper_budget is not None:
         values |= _pool(settings.helper_budget)
@@ -80,7 +79,9 @@ def _from_environment(environment: Mapping[str, str]) -> Values:
     return values
 
 
-def new_accounts(settings: Config, environment: Mapping[str, str]) -> tuple[Account, Pool]:
+def new_accounts(
+    settings: Config, environment: Mapping[str, str], agent: AgentConfig
+) -> tuple[Account, Pool]:
     """A new session's. Where config and environment both set a limit, the lower holds."""
     configured, exported = _from_config(settings), _from_environment(environment)
     lower: Values = {
@@ -91,6 +92,7 @@ def new_accounts(settings: Config, environment: Mapping[str, str]) -> tuple[Acco
     account, pool = new_session_account(), new_pool()
     apply(configured, "config", account, pool)
     apply(lower, "environment", account, pool)
+    apply(_from_config(agent), "agent", account, pool)
     return account, pool
 
 

@@ -1,12 +1,13 @@
 """The tools of one tree, and the prefixes that offer them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Raw
 
+from outlay_protocol.errors import Refusal
 from outlayd.config import Config
 from outlayd.providers.messages import Prefix, ToolSpec
 from outlayd.providers.models import key_variables
@@ -42,7 +43,15 @@ def _own_tools() -> list[ToolSpec]:
             model=text,
             output={"type": "object"},
         ),
+        _spec("run_script", wording.RUN_SCRIPT, ["source"], source=text),
     ]
+
+
+def check_tool_names(names: Iterable[str], config: Config) -> None:
+    known = [*BUILT_IN, *(spec.name for spec in _own_tools())]
+    for name in names:
+        if name not in known and name.partition("__")[0] not in config.mcp:
+            raise Refusal("bad_config", f"no tool {name!r}: choose from {', '.join(known)}")
 
 
 def workspace_of(tree: "Tree", config: Config) -> Workspace:
@@ -68,11 +77,17 @@ class Toolbox:
         self._host, self.workspace = tree.host, workspace
         self.tools = {**BUILT_IN, **extra}
         self._system = wording.SYSTEM
+        if tree.record.instructions:
+            self._system += f"\n\n{tree.record.instructions}"
         if instructions:
             self._system += wording.PROJECT.format(text=instructions)
         usable = [tool for tool in self.tools.values() if offered(tool, workspace.access)]
         self._specs = [ToolSpec(tool.name, tool.description, tool.parameters) for tool in usable]
         self._specs += _own_tools()
+        if tree.record.tools is not None:
+            named = {*tree.record.tools, "budget", "delegate"}
+            self._specs = [spec for spec in self._specs if spec.name in named]
+        self.allowed = {spec.name for spec in self._specs}
         self.for_every_helper = {tool.name for tool in usable if tool.effect == "read"} | {"budget"}
         self._openings: dict[frozenset[str] | None, Opening] = {}
 

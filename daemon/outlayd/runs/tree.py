@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from outlayd.runs.toolbox import Toolbox
 
 NOTES_MAX = 20
-_AT_REST = ("helpers", "pause", "budget", "approval", "key")
+_AT_REST = ("helpers", "pause", "budget", "approval", "key", "sleep")
 
 
 class Tree:
@@ -43,6 +43,7 @@ class Tree:
         self.credentials: dict[str, Credentials] = {}
         # All of its client's variables, until a restart leaves only the stored ones.
         self.environment: Mapping[str, str] = record.environment
+        self.lacks_key: Run | None = None  # the first run that waits for one
         self.questions = Questions(self)
         self.pauses = Pauses(self)
         self.resumed = trio.Event()  # each run has found its place again

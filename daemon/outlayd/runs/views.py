@@ -8,11 +8,9 @@ from outlayd.budget.presets import Preset
 from outlayd.runs import card
 from outlayd.runs.questions import approval_of
 from outlayd.runs.records import name_of
-from outlayd.runs.run import Run
+from outlayd.runs.run import WORKING, Run
 from outlayd.runs.session import Session
 from outlayd.runs.tree import Tree
-
-_WORKING = (None, "model", "tool")
 
 
 def used(account: Account) -> Amounts:
@@ -70,12 +68,12 @@ def budget(session: Session, tree: TreeBudget | None) -> Budget:
 def _run(run: Run) -> RunStatus:
     record, grant = run.record, run.grant
     waiting_for = None if run.ended else run.waiting_for
-    working = waiting_for in _WORKING
+    working = waiting_for in (None, "start", *WORKING)
     return RunStatus(
         id=run.name,
         parent=run.parent.name if run.parent else None,
         title=record.title,
-        model=record.model,
+        model="script" if run.is_script else record.model,
         state=record.ending or ("running" if working else "waiting"),
         waiting_for=None if working else waiting_for,
         detail=record.reason if run.ended else run.detail,

@@ -10,10 +10,21 @@ Bracketed lines after a task or a tool result give your limits and what is left.
 `delegate` starts a helper, which sees only its brief and returns one result. Calls in the same \
 reply run in parallel. Do small jobs yourself. Split a large one among a few large helpers rather \
 than many small ones, and size each to the budget that is left. Say in a brief what to return. \
+Use `run_script`, if you have it, for mechanical work over many items: it costs no tokens itself. \
 If you are a helper, say briefly what you have found as you go, as that is what your parent gets \
 if the budget ends your work.
 
 A reply with no tool call is your final answer. If part of the work was not done, say which."""
+
+RUN_SCRIPT = (
+    "Run sandboxed Python; you get its last expression. `await ctx.delegate(brief, **options)` "
+    "gives a helper's answer (parsed, with output=), or raises BudgetExhausted. "
+    "`await ctx.parallel(awaitables, limit=None, return_exceptions=False)`. "
+    "`await ctx.call(tool, **arguments)` gives a tool's text, or raises RuntimeError. "
+    "`ctx.budget()['remaining']` has tokens and children; None is no limit. "
+    "Also `await ctx.sleep(seconds)`, `ctx.log(text)`, `ctx.now()`. "
+    "It can import json, re and math; it has no other files, network, clock or randomness."
+)
 
 PROJECT = "\n\nThe project's own instructions:\n\n{text}"
 
@@ -62,6 +73,7 @@ FINISHING = (
 )
 TOO_SMALL = "No helper was started: a token_budget must be at least {needed} for this brief."
 UNFUNDED = "No helper was started: {free} tokens left to grant, {needed} needed."
+EXHAUSTED = "No helper was started: {limit} ran out."
 OUTPUT_SCHEMA = "\n\nYour final answer must be only JSON that matches this schema:\n{schema}"
 BAD_ANSWER = "That answer is not JSON that matches the schema: {problem}. Send only the JSON."
 NO_FINDINGS = "(Nothing was found yet.)"

@@ -16,6 +16,7 @@ from outlay_protocol.paths import Home
 from outlayd import config
 from outlayd.runs.host import Host
 from outlayd.runs.sessions import Sessions
+from outlayd.schedules.scheduler import Scheduler
 from outlayd.server.connection import Connection
 from outlayd.server.dispatch import Dispatcher
 from outlayd.store.store import Store
@@ -55,6 +56,9 @@ class Daemon:
                         host.ledger.set_slots(config.load(self._home.config).parallel)
                     self.sessions, self.dispatcher = Sessions(host), Dispatcher(host)
                     self.sessions.resume_all()
+                    self.scheduler = Scheduler(self.sessions)
+                    work.start_soon(self.scheduler.run)
+                    work.start_soon(host.notifier.run)
                     listener = trio.SocketListener(await self._listen())
                     await work.start(trio.serve_listeners, self._serve_client, [listener])
                     task_status.started()

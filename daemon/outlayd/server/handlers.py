@@ -11,15 +11,23 @@ from typing import TYPE_CHECKING
 import trio
 
 from outlay_protocol import __version__, commands, events
-from outlay_protocol.amounts import usd_string
 from outlay_protocol.commands import Done
 from outlay_protocol.errors import Refusal
-from outlay_protocol.status import Budget, ModelInfo, Receipt, Status
+from outlay_protocol.status import Budget, InboxItem, Receipt, Schedule, Status
 from outlayd import config
 from outlayd.budget import presets
-from outlayd.providers import models
-from outlayd.providers.messages import Usage
-from outlayd.runs import export, lifetime, receipts, settings, starting, views
+from outlayd.runs import (
+    catalogue,
+    export,
+    inbox,
+    lifetime,
+    plans,
+    receipts,
+    settings,
+    starting,
+    views,
+)
+from outlayd.runs.records import id_of
 from outlayd.runs.session import Session
 from outlayd.runs.tree import Tree
 
@@ -50,7 +58,7 @@ class Handlers:
         return views.budget(session, self._sessions.tree_budget(session))
 
     async def start_run(self, command: commands.StartRun) -> Status:
-        tree = await starting.start_run(self._sessions, command)
+        tree = starting.start(self._sessions, await plans.make(self._sessions, command))
         if command.stop_on_disconnect:
             self._connection.owned.add(tree)
         return _status(tree)
@@ -89,8 +97,7 @@ class Handlers:
         return Done()
 
     async def list_sessions(self, command: commands.ListSessions) -> commands.Sessions:
-        for tree in list(self._sessions.live_trees):
-            await self._sessions.resumed(tree.session)
+        await self._sessions.all_resumed.wait()
         return commands.Sessions(self._sessions.summaries(command.directory, command.limit))
 
     async def get_token_budget_status(self, command: commands.GetTokenBudgetStatus) -> Budget:
@@ -169,7 +176,8 @@ class Handlers:
         )
 
     async def handoff(self, command: commands.Handoff) -> Status:
-        return _status(await starting.start_handoff(self._sessions, command))
+        plan = await plans.make(self._sessions, starting.handoff_prompt(self._sessions, command))
+        return _status(starting.start(self._sessions, plan, handoff=True))
 
     async def delete_session(self, command: commands.DeleteSession) -> Done:
         self._sessions.delete(self._sessions.get(command.session))
@@ -197,34 +205,30 @@ class Handlers:
         return receipts.receipt(self._sessions.get(command.session))
 
     async def list_models(self, command: commands.ListModels) -> commands.Models:
-        path, environment = self._host.home.config, command.environment
-        setup = config.load(path)
-        try:
-            name = setup.model or environment.get("OUTLAY_MODEL") or None
-            default, _ = await models.resolve(name, setup, environment, path)
-            found = {default.name: default}
-        except Refusal:
-            default, found = None, {}
-        found |= {model.name: model for model in await models.usable(setup, environment)}
-        if not found:
-            await models.resolve(None, setup, environment, path)  # it says how to get going
+        return await catalogue.usable_models(self._host.home.config, command.environment)
 
-        def per_million(model: models.Model, usage: Usage) -> str | None:
-            price = model.price
-            return usd_string(price.cost_nanos(usage, time.time()) * 1000) if price else None
+    async def add_schedule(self, command: commands.AddSchedule) -> Schedule:
+        return await self._daemon.scheduler.add(command)
 
-        return commands.Models(
-            [
-                ModelInfo(
-                    name,
-                    per_million(model, Usage(uncached_input=1000)),
-                    per_million(model, Usage(output=1000)),
-                    model.context_tokens,
-                    default=default is not None and name == default.name,
-                )
-                for name, model in found.items()
-            ]
-        )
+    async def list_schedules(self, command: commands.ListSchedules) -> commands.Schedules:
+        return commands.Schedules(self._daemon.scheduler.listing())
+
+    async def remove_schedule(self, command: commands.RemoveSchedule) -> Done:
+        await self._daemon.scheduler.remove(command.schedule)
+        return Done()
+
+    async def run_schedule(self, command: commands.RunSchedule) -> Status:
+        return _status(await self._daemon.scheduler.fire_now(command.schedule))
+
+    async def get_inbox(self, command: commands.GetInbox) -> commands.Inbox:
+        await self._sessions.all_resumed.wait()
+        notices = self._host.store.all("notices", InboxItem, latest=command.limit)
+        more = self._host.store.count("notices") - len(notices)
+        return commands.Inbox([*inbox.waiting(self._sessions.live_trees), *notices], more)
+
+    async def dismiss_notices(self, command: commands.DismissNotices) -> Done:
+        self._host.store.remove_through("notices", id_of("notice", command.through))
+        return Done()
 
     async def get_daemon_status(self, command: commands.GetDaemonStatus) -> commands.DaemonStatus:
         rules, home = self._host.ledger.rules, self._host.home

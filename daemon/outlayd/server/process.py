@@ -21,6 +21,7 @@ from outlay_protocol import __version__
 from outlay_protocol.errors import Refusal
 from outlay_protocol.paths import Home
 from outlayd.server.daemon import Daemon
+from outlayd.store.migrations import damage
 
 LOG_BYTES_MAX = 5 * 2**20
 LOGS_KEPT = 3
@@ -35,8 +36,8 @@ def main(home: Home, *, foreground: bool) -> int:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 if foreground:
-                    raise Refusal("conflict", "the daemon is already running") from None
-                return 0
+                    print("the daemon is already running", file=sys.stderr)
+                return 0  # or a service manager would start it again and again
             _log_to(home)
             _allow_open_files()
             daemon = Daemon(home, dict(os.environ))
@@ -44,9 +45,10 @@ def main(home: Home, *, foreground: bool) -> int:
     except Refusal as refusal:
         print(refusal.message, file=sys.stderr)
         return 1
-    except Exception:
+    except Exception as error:  # noqa: BLE001 - the top of the process
         structlog.get_logger().exception("daemon failed")
-        raise
+        print(damage(error, home.database) or f"internal error; see {home.log}", file=sys.stderr)
+        return 1
     return 0
 
 

@@ -53,6 +53,11 @@ MIGRATIONS: Sequence[str] = (
 
     create table named (name text primary key, body blob not null);
     """,
+    """
+    create table schedules (id integer primary key, owner integer, body blob not null);
+    create table notices (id integer primary key, owner integer, body blob not null);
+    create index notices_by_session on notices (owner);
+    """,
 )
 
 
@@ -80,9 +85,16 @@ def open_database(path: Path, migrations: Sequence[str] = MIGRATIONS) -> apsw.Co
                 database.execute(migration)
                 database.pragma("application_id", APPLICATION_ID)
                 database.pragma("user_version", number)
-    except (apsw.CorruptError, apsw.NotADBError) as error:
-        message = f"{path} is damaged ({error}); restore it or move it aside"
-        raise Refusal("storage", message) from None
     except apsw.Error as error:
-        raise Refusal("storage", f"cannot open {path}: {error}") from None
+        cannot_open = Refusal("storage", f"cannot open {path}: {error}")
+        raise damage(error, path) or cannot_open from None
     return database
+
+
+def damage(error: BaseException, path: Path) -> Refusal | None:
+    """If that is what the error shows. Looking for it beforehand would mean reading everything."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, (damage(inner, path) for inner in error.exceptions)), None)
+    if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+        return Refusal("storage", f"{path} is damaged ({error}); restore it or move it aside")
+    return None

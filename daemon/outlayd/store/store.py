@@ -14,7 +14,7 @@ from outlayd.store.migrations import open_database
 from outlayd.store.writer import Statement, Writer
 
 T = TypeVar("T")
-Table = Literal["accounts", "sessions", "trees", "runs", "questions"]
+Table = Literal["accounts", "sessions", "trees", "runs", "questions", "schedules", "notices"]
 KEYS_KEPT_S = 7 * 86_400
 CACHE_KIB = 512  # for each connection; the system's page cache does the rest
 
@@ -78,6 +78,20 @@ class Store:
         rows = self._read(f"select body from {table} where owner = ? order by id", (owner,))
         return [decode(body, type=kind) for (body,) in rows]
 
+    def all(self, table: Table, kind: type[T], *, latest: int = -1) -> list[T]:
+        rows = self._read(f"select body from {table} order by id desc limit ?", (latest,))
+        return [decode(body, type=kind) for (body,) in rows][::-1]
+
+    def count(self, table: Table) -> int:
+        return int(self._read(f"select count(*) from {table}").get)
+
+    def remove(self, table: Table, id_: int) -> None:
+        statement = f"delete from {table} where id = ?", (id_,)
+        self.writer.write_latest((table, id_), lambda: statement)
+
+    def remove_through(self, table: Table, id_: int) -> None:
+        self._write(f"delete from {table} where id <= ?", id_)
+
     def put_named(self, name: str, record: object) -> None:
         self._write("replace into named values (?, ?)", name, encode(record))
 
@@ -125,6 +139,7 @@ class Store:
             f"delete from entries where conversation = -?1 or conversation in ({runs})",
             "delete from events where session = ?1",
             "delete from questions where owner = ?1",
+            "delete from notices where owner = ?1",
             "delete from recent where session = ?1",
         ):
             self._write(sql, session)
@@ -142,9 +157,12 @@ class Store:
         sql = "select count(*) from entries where conversation = ?"
         return int(self._read(sql, (conversation,)).get)
 
-    def copy_entries(self, source: int, target: int, count: int) -> None:
+    def copy_session(self, source: int, target: int, entries: int, events: int) -> None:
+        """The first so many of each."""
         rows = "select null, ?, body from entries where conversation = ? order by id limit ?"
-        self._write(f"insert into entries {rows}", target, source, count)
+        self._write(f"insert into entries {rows}", -target, -source, entries)
+        rows = "select ?, seq, body from events where session = ? and seq <= ?"
+        self._write(f"insert into events {rows}", target, source, events)
 
     # Events
 

@@ -41,6 +41,7 @@ class Writer:
         self._committing: _Batch | None = None
         self._idle = trio.lowlevel.ParkingLot()
         self._linger = trio.CancelScope()
+        self._thread = trio.CapacityLimiter(1)  # its own, so that it never queues behind tools
 
     def write(self, sql: str, *values: Any) -> None:
         self._open_batch().statements.append((sql, values))
@@ -99,7 +100,7 @@ class Writer:
             execute("begin immediate")
             for sql, values in statements:
                 execute(sql, values)
-            await trio.to_thread.run_sync(execute, "commit")
+            await trio.to_thread.run_sync(execute, "commit", limiter=self._thread)
         except (apsw.FullError, apsw.IOError, apsw.BusyError, apsw.CantOpenError) as error:
             with suppress(apsw.SQLError):  # SQLite may have rolled back by itself
                 execute("rollback")

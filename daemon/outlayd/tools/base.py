@@ -70,7 +70,7 @@ def parser_of(arguments: type[Struct] | type[dict[str, Any]]) -> Callable[[str],
         try:
             return decode(text.strip() or "{}")
         except (msgspec.DecodeError, RecursionError) as error:
-            raise ToolError(f"Bad arguments: {error}") from None
+            raise ToolError(f"Not run: bad arguments: {error}") from None
 
     return parse
 

@@ -1,0 +1,42 @@
+"""What to run, from the options that `run` and `schedule add` share."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from outlay.cli import limits
+from outlay.cli.context import usage
+from outlay_protocol.framing import COMMAND_BYTES_MAX
+
+
+def work(options: Namespace) -> dict[str, Any]:
+    if options.prompt is None and options.script is None:
+        raise usage("give a PROMPT, or --script FILE")
+    return {
+        "prompt": _read("-") if options.prompt == "-" else options.prompt or "",
+        "script": None if options.script is None else _read(options.script),
+        "agent": options.agent,
+        "model": options.model,
+        "helper_model": options.helper_model,
+        **limits.fields(options, options.budget),
+    }
+
+
+def _read(path: str) -> str:
+    name = "standard input" if path == "-" else path
+    try:
+        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+            data = file.read(COMMAND_BYTES_MAX)
+        if len(data) == COMMAND_BYTES_MAX:
+            raise usage(f"{name} is larger than {COMMAND_BYTES_MAX // 2**20} MiB")
+        read = data.decode("utf-8-sig")
+    except OSError as error:
+        raise usage(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise usage(f"{name} is not UTF-8 text; save it as UTF-8") from None
+    if "\0" in read:
+        raise usage(f"{name} is not UTF-8 text: it has NUL bytes, as binary and UTF-16 do")
+    if not read.strip():
+        raise usage(f"{name} is empty")
+    return read

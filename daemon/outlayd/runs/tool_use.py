@@ -1,0 +1,105 @@
+"""One call of one tool: approval, intent, and what clients hear of it."""
+
+from collections.abc import Mapping
+
+import msgspec
+import trio
+
+from outlay_protocol import events
+from outlayd.providers.messages import ToolCall
+from outlayd.runs import figures, wording
+from outlayd.runs.entries import Intent, Place
+from outlayd.runs.run import Run, one_line
+from outlayd.tools.access import question
+from outlayd.tools.base import Context, Output, Tool, ToolError
+
+FILES_CHANGED_MAX = 10_000
+
+
+def reads(run: Run, call: ToolCall) -> bool:
+    tool = run.tree.toolbox.tools.get(call.name)
+    return tool is not None and tool.effect == "read"
+
+
+async def use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) -> Output:
+    """The caller stores the output before it next waits."""
+    if run.talk.intent != place and run.record.approval is None:
+        announce(run, place, call)
+    try:
+        output = await _use(run, place, call, seen)
+    except ToolError as error:
+        output = Output(str(error), is_error=True)
+    if run.record.approval is not None:
+        run.record.approval = None
+        run.save()
+    report(run, place, output)
+    return output
+
+
+async def _use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) -> Output:
+    toolbox = run.tree.toolbox
+    if run.talk.intent == place:
+        raise ToolError(wording.OUTCOME_UNKNOWN)
+    if call.name == "budget":
+        return Output(figures.as_json(run))
+    tool = toolbox.tools.get(call.name)
+    if tool is None or call.name not in run.tool_names:
+        raise no_such_tool(run, call.name)
+    context, arguments = Context(toolbox.workspace, run.name, seen), tool.parse(call.arguments)
+    if tool.effect == "read":
+        return await tool.run(context, arguments)
+    if asks := await question(tool, context, arguments):
+        await run.tree.questions.approve(run, asks)
+    with run.waiting("tool", summary(call, named=True)):
+        return await _act(run, place, tool, context, arguments)
+
+
+async def _act(run: Run, place: Place, tool: Tool, context: Context, arguments: object) -> Output:
+    host = run.host
+    if host.draining:
+        await trio.sleep_forever()
+    with trio.CancelScope() as scope:
+        host.acting.add(scope)
+        try:
+            run.talk.add(Intent(place))
+            await host.store.commit()
+            await trio.lowlevel.checkpoint_if_cancelled()
+            return await tool.run(context, arguments)
+        finally:
+            host.acting.remove(scope)
+    raise ToolError(wording.OUTCOME_UNKNOWN)
+
+
+def no_such_tool(run: Run, name: str) -> ToolError:
+    names = ", ".join(run.tool_names)
+    return ToolError(wording.NO_SUCH_TOOL.format(name=one_line(name, 80), names=names))
+
+
+def announce(run: Run, place: Place, call: ToolCall) -> None:
+    name = one_line(call.name, 80)
+    run.tree.emit(events.ToolStarted(run.name, _call_name(run, place), name, summary(call)))
+
+
+def report(run: Run, place: Place, output: Output) -> None:
+    tree = run.tree
+    error = one_line(output.text, 200) if output.is_error else None
+    tree.emit(events.ToolEnded(run.name, _call_name(run, place), error, output.diff))
+    changed = tree.record.files_changed
+    if output.changed and output.changed not in changed and len(changed) < FILES_CHANGED_MAX:
+        changed.append(output.changed)
+        tree.save()
+
+
+def _call_name(run: Run, place: Place) -> str:
+    return ".".join(map(str, (run.name, run.talk.step, *place)))
+
+
+def summary(call: ToolCall, *, named: bool = False) -> str:
+    """Its first text argument, which for every built-in tool is the one that matters."""
+    try:
+        arguments = msgspec.json.decode(call.arguments, type=dict[str, object])
+    except (msgspec.DecodeError, RecursionError):
+        arguments = {}
+    known = (arguments.get(name) for name in ("command", "pattern", "path", "brief"))
+    text = next((value for value in (*known, *arguments.values()) if isinstance(value, str)), "")
+    return one_line(f"{call.name} {text}" if named else text, 100)

@@ -1,0 +1,1 @@
+"""Prompts and scripts that start by themselves."""

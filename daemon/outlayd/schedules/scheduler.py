@@ -1,0 +1,199 @@
+"""Stored schedules, and the task that fires them.
+
+A firing's session and the schedule's next time are stored in one commit, so a crash can neither
+repeat a firing nor lose one.
+"""
+
+from itertools import islice
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from outlay_protocol.amounts import usd_string
+from outlay_protocol.commands import AddSchedule, StartRun
+from outlay_protocol.errors import Refusal
+from outlay_protocol.status import Amounts, InboxItem, Schedule
+from outlayd import clock
+from outlayd.runs import inbox, plans, starting
+from outlayd.runs.records import id_of, name_of, unknown
+from outlayd.runs.sessions import Sessions
+from outlayd.runs.tree import Tree
+from outlayd.schedules.cron import Cron
+
+SCHEDULES_MAX = 1000
+FIRINGS_SHOWN = 3
+SET_BACK_S = 3 * 3600  # a clock that goes back further than this was wrong, and is now right
+
+
+class ScheduleRecord(Struct, kw_only=True, omit_defaults=True):
+    id: int
+    cron: str
+    start: StartRun  # its environment holds no secret
+    counted_from: int  # when `next_at` was worked out
+    next_at: int | None
+    most_tokens: int | None  # for one firing, as config stood when it was last read
+    most_nanos: int | None
+    last_session: int | None = None
+    skipped: int = 0
+
+    @property
+    def times(self) -> Cron:
+        return Cron(self.cron, self.start.environment.get("TZ"))
+
+
+class Scheduler:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions, self._host = sessions, sessions.host
+        self._records = {one.id: one for one in self._host.store.all("schedules", ScheduleRecord)}
+        self._firing = trio.Lock()
+        self._nap = trio.CancelScope()
+
+    async def add(self, command: AddSchedule) -> Schedule:
+        if len(self._records) >= SCHEDULES_MAX:
+            raise Refusal("limit_reached", f"there are already {SCHEDULES_MAX} schedules")
+        given = {name: getattr(command, name) for name in command.__struct_fields__}
+        del given["id"], given["key"], given["cron"]
+        asked = StartRun(**given, default_on_exhausted="finish", attended=False)
+        record = ScheduleRecord(
+            id=0,
+            cron=command.cron,
+            start=replace(asked, environment=plans.storable(asked.environment)),
+            counted_from=0,
+            next_at=None,
+            most_tokens=None,
+            most_nanos=None,
+        )
+        if next(record.times.after(clock.now()), None) is None:
+            raise Refusal("bad_request", f"the schedule {command.cron!r} never fires")
+        record.most_tokens, record.most_nanos = (await self._plan_alone(asked, record.start)).most()
+        record.id = self._host.store.next_id("schedule")
+        self._records[record.id] = record
+        self._advance(record)
+        self._nap.cancel()
+        return _view(record)
+
+    def listing(self) -> list[Schedule]:
+        return [_view(record) for record in self._records.values()]
+
+    async def remove(self, name: str) -> None:
+        async with self._firing:
+            record = self._get(name)
+            del self._records[record.id]
+            self._host.store.remove("schedules", record.id)
+
+    async def fire_now(self, name: str) -> Tree:
+        async with self._firing:
+            record = self._get(name)
+            if self._is_working(record):
+                session = name_of("session", record.last_session or 0)
+                raise Refusal("conflict", f"{name} is still working, in {session}")
+            return await self._fire(record)
+
+    async def run(self) -> None:
+        while not self._host.draining:
+            for record in list(self._records.values()):
+                if record.next_at is not None and record.next_at <= clock.now():
+                    await self._fire_on_time(record)
+                elif clock.now() < record.counted_from - SET_BACK_S:
+                    self._advance(record)
+            due = (one.next_at - clock.now() for one in self._records.values() if one.next_at)
+            nap_s = min([clock.CHECK_S, *due]) if self._records else float("inf")
+            with trio.move_on_after(max(0, nap_s)) as self._nap:
+                await trio.sleep_forever()
+
+    async def _fire_on_time(self, record: ScheduleRecord) -> None:
+        async with self._firing:
+            if record.id not in self._records:
+                return
+            try:
+                if self._is_working(record):
+                    record.skipped += 1
+                else:
+                    await self._fire(record)
+            except Refusal as refusal:
+                self._post_refusal(record, refusal)
+            self._advance(record)  # from now, so that missed firings merge into this one
+
+    async def _fire(self, record: ScheduleRecord) -> Tree:
+        plan = await plans.make(self._sessions, record.start)
+        tree = starting.start(self._sessions, plan)
+        record.last_session = tree.record.session
+        record.most_tokens, record.most_nanos = plan.most()
+        self._save(record)
+        return tree
+
+    async def _plan_alone(self, asked: StartRun, stored: StartRun) -> plans.Plan:
+        """A firing has no client, so it must reach the same models with what may be stored."""
+        wanted = await plans.make(self._sessions, asked)
+        try:
+            plan = await plans.make(self._sessions, stored)
+            if _places(plan) == _places(wanted):
+                return plan
+        except Refusal as refusal:
+            if refusal.code not in ("no_key", "no_model"):
+                raise
+        model = next((one for one in wanted.models.values() if one.key_digest), wanted.model)
+        raise Refusal(
+            "no_key",
+            f"a schedule runs without your shell's variables, and keys are never stored. Tell the "
+            f"daemon how to get this one (and any base_url) in {self._host.home.config}:\n"
+            f"  [providers.{model.provider}]\n"
+            f'  api_key_command = "pass show {model.provider}"',
+        )
+
+    def _is_working(self, record: ScheduleRecord) -> bool:
+        return any(tree.record.session == record.last_session for tree in self._sessions.live_trees)
+
+    def _advance(self, record: ScheduleRecord) -> None:
+        record.counted_from = int(clock.now())
+        record.next_at = next(record.times.after(clock.now()), None)
+        self._save(record)
+
+    def _save(self, record: ScheduleRecord) -> None:
+        self._host.store.put("schedules", record.id, None, record)
+
+    def _get(self, name: str) -> ScheduleRecord:
+        record = self._records.get(id_of("schedule", name))
+        if record is None:
+            raise unknown("schedule", name)
+        return record
+
+    def _post_refusal(self, record: ScheduleRecord, refusal: Refusal) -> None:
+        view = _view(record)
+        item = InboxItem(
+            id="",
+            kind="not_started",
+            session=None,
+            title=view.title,
+            directory=view.directory,
+            text=f"{view.id} could not start: {refusal.message}",
+            command=f"outlay schedule run {view.id}",
+            at=int(clock.now()),
+        )
+        inbox.post(self._host, item, None, record.start.environment)
+
+
+def _places(plan: plans.Plan) -> dict[str, str]:
+    return {name: model.base_url for name, model in plan.models.items()}
+
+
+def _view(record: ScheduleRecord) -> Schedule:
+    def most(firings: int) -> Amounts:
+        tokens, nanos = record.most_tokens, record.most_nanos
+        usd = None if nanos is None else usd_string(nanos * firings)
+        return Amounts(None if tokens is None else tokens * firings, usd)
+
+    times = record.times
+    return Schedule(
+        id=name_of("schedule", record.id),
+        cron=record.cron,
+        title=plans.title_of(record.start),
+        directory=record.start.directory or "",
+        agent=record.start.agent,
+        next=list(islice(times.after(clock.now()), FIRINGS_SHOWN)),
+        most_per_firing=most(1),
+        most_per_day=most(times.daily_max),
+        last_session=name_of("session", record.last_session) if record.last_session else None,
+        skipped=record.skipped,
+    )

@@ -1,0 +1,22 @@
+"""Review every file that matches a glob, in as many batches as the budget can pay for."""
+
+TOKENS_PER_HELPER = 60_000
+
+listing = await ctx.call("list_files", pattern=ctx.input or "*.py")
+files = [line for line in listing.splitlines() if not line.startswith(("[Cut", "No files"))]
+
+left = ctx.budget()["remaining"]
+helpers = min(len(files), left["children"])
+if left["tokens"] is not None:
+    helpers = min(helpers, max(1, left["tokens"] // TOKENS_PER_HELPER))
+batches = [files[first::helpers] for first in range(helpers)]
+ctx.log(f"{len(files)} files in {helpers} batches")
+
+reviews = await ctx.parallel(
+    ctx.delegate(
+        f"Review {', '.join(batch)}. List real bugs only, each with its file and line.",
+        token_budget=(TOKENS_PER_HELPER // 2, TOKENS_PER_HELPER),
+    )
+    for batch in batches
+)
+"\n\n".join(reviews)
