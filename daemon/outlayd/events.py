@@ -1,10 +1,13 @@
 """Fan-out to clients.
 
-A run only ever writes to the store and sets a flag. Each subscriber reads from the store at its own
-pace, so it hears of nothing that is not on disk, and a slow one costs no memory and slows no one.
+A run only ever writes to the store and sets a flag. Each subscriber reads at its own pace, and only
+what is on disk. One that keeps up is served from the latest few events. One that does not reads
+from the store, so it costs no memory and slows no one.
 """
 
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 
 import msgspec
 import trio
@@ -17,6 +20,7 @@ from outlayd.store.store import Store
 
 PAGE_EVENTS = 256
 PAGE_BYTES = 2**18
+LATEST_EVENTS = 32
 STATUS_EVERY_S = 0.1
 STATUS_S_PER_RUN = 0.0005  # a large tree's status is sent less often, at the same cost a second
 
@@ -26,31 +30,40 @@ class Feed:
 
     def __init__(self, store: Store, session: int, name: str) -> None:
         self._store, self._session, self._name = store, session, name
-        self.seq = store.last_seq(session)
-        self.version = 0  # rises whenever the session's status may have changed
-        self._watchers = trio.lowlevel.ParkingLot()
+        self.seq = self._stored = store.last_seq(session)
+        self._version = 0  # rises whenever the session's status may have changed
+        self._latest: deque[tuple[int, bytes]] = deque(maxlen=LATEST_EVENTS)
+        self._for_news = trio.lowlevel.ParkingLot()  # a stored event, or speech
+        self._for_change = trio.lowlevel.ParkingLot()  # those, or a change of status
         self._speaker = ""
         self._speech: list[str] = []  # the reply that the root is now streaming
 
     def emit(self, event: Event) -> None:
         self.seq += 1
-        self._store.append_event(self._session, self.seq, event)
-        self._store.writer.after_commit(self.changed)
+        body = msgspec.json.encode(event)
+        self._store.append_event(self._session, self.seq, body)
+        if len(body) > PAGE_BYTES // LATEST_EVENTS:
+            self._latest.clear()
+        else:
+            self._latest.append((self.seq, body))
+        self._publish()
+
+    def inherit(self, seq: int) -> None:
+        """Count the events that a fork's session was given."""
+        self.seq = seq
+        self._publish()
 
     def changed(self) -> None:
-        self.version += 1
-        if self._watchers:
-            self._watchers.unpark_all()
-
-    async def wait_for_change(self) -> None:
-        await self._watchers.park()
+        self._version += 1
+        if self._for_change:
+            self._for_change.unpark_all()
 
     def start_speech(self, run: str) -> None:
         self._speaker, self._speech = run, []
 
     def speak(self, text: str) -> None:
         self._speech.append(text)
-        self.changed()
+        self._announce()
 
     def end_speech(self) -> None:
         self._speech = []
@@ -65,12 +78,12 @@ class Feed:
         speech, pieces_sent, offset = self._speech, 0, 0
         status_version, status_due = -1, 0.0
         while True:
-            if after < self.seq and (page := self._page(after)):
+            if after < self._stored and (page := self._page(after)):
                 after += len(page)
                 await send(b"".join(page))
                 continue
             if status is None:
-                await self.wait_for_change()
+                await self._for_news.park()
                 continue
             if speech is not self._speech:
                 speech, pieces_sent, offset = self._speech, 0, 0
@@ -78,20 +91,38 @@ class Feed:
                 text, pieces_sent = "".join(speech[pieces_sent:]), len(speech)
                 delta, offset = TextDelta(self._speaker, offset, text), offset + len(text)
                 await send(self._live(delta))
-            elif status_version == self.version:
-                await self.wait_for_change()
+            elif status_version == self._version:
+                await self._for_change.park()
             elif trio.current_time() < status_due:
                 with trio.move_on_at(status_due):
-                    await self.wait_for_change()
+                    await self._for_news.park()
             else:
-                status_version, now = self.version, status()
+                status_version, now = self._version, status()
                 interval = max(STATUS_EVERY_S, len(now.runs) * STATUS_S_PER_RUN)
                 status_due = trio.current_time() + interval
                 await send(self._live(StatusUpdate(now)))
 
+    def _publish(self) -> None:
+        self._store.writer.after_commit(partial(self._on_disk, self.seq), key=self)
+
+    def _on_disk(self, seq: int) -> None:
+        self._stored = seq
+        self.changed()
+        self._announce()
+
+    def _announce(self) -> None:
+        for lot in (self._for_news, self._for_change):
+            if lot:
+                lot.unpark_all()
+
     def _page(self, after: int) -> list[bytes]:
+        rows: Iterable[tuple[int, bytes]]
+        if self._latest and self._latest[0][0] <= after + 1:
+            rows = (row for row in self._latest if after < row[0] <= self._stored)
+        else:
+            rows = self._store.events(self._session, after, after + PAGE_EVENTS)
         page, size = [], 0
-        for seq, body in self._store.events(self._session, after, after + PAGE_EVENTS):
+        for seq, body in rows:
             page.append(line(EventLine(self._name, seq, Raw(body))))
             size += len(body)
             if size > PAGE_BYTES:

@@ -1,4 +1,4 @@
-"""Each command through the command line and both library clients, on a small and a large session."""
+"""Each command through the command line and both library clients, on small and large sessions."""
 
 import statistics
 import subprocess

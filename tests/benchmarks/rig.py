@@ -17,7 +17,7 @@ from outlay.display.text import table
 from outlay_protocol import commands
 from tests.providers.support import refusing_address
 from tests.support.provider import Provider, call, delegate, say, use
-from tests.support.world import World
+from tests.support.world import PRICE, World
 
 FILE = ("Each file of the benchmark holds two kibibytes of text.\n" * 40)[:2048]
 NO_LIMITS = "[presets.normal]\nchildren = 10000\ntokens = '100b'\nusd = 100000\ntime = '24h'"
@@ -114,7 +114,9 @@ class Rig:
 def rig(url, top="", **configuration):
     with tempfile.TemporaryDirectory(prefix="outlay-") as folder, refusing_address() as nowhere:
         world = World(Path(folder).resolve(), SimpleNamespace(url=url), None, nowhere)
-        world.configure(top, tables=NO_LIMITS, **configuration)
+        world.configure(
+            top, model=f"{PRICE}\nmax_output_tokens = 16000", tables=NO_LIMITS, **configuration
+        )
         for number in range(300):
             (world.work / f"f{number}.txt").write_text(FILE)
         made = Rig(world)
@@ -135,7 +137,7 @@ def median_ms(work, rounds):
 
 
 def until(condition):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 120
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)

@@ -100,14 +100,16 @@ class Ledger:
         self,
         hold: Hold,
         model: Model,
-        tree: int,
-        run: int,
+        ids: tuple[int, int, int],
         cause: str,
         charge_run: Callable[[Cost], None],
     ) -> Iterator[Booking]:
-        """Store a hold, and settle it however the block ends."""
+        """Store a hold, and settle it however the block ends.
+
+        `ids` are the tree's, call's and run's.
+        """
         priced = model.price is not None
-        row = CallRow(tree, self._store.next_id("call"), run, cause, "open", priced, *hold.cost)
+        row = CallRow(*ids, cause, "open", priced, *hold.cost)
         self._store.put_call(row)
         booking = Booking()
         try:

@@ -93,9 +93,9 @@ async def _attempt(run: Run, step: Step, *, retry: bool) -> Answered | Failure |
         return None
     cause = "retry" if retry else step.cause
     speaks = not run.parent and step.cause in ("turn", "closing")
-    feed = tree.session.feed
+    feed, ids = tree.session.feed, (tree.record.id, next(tree.call_ids), run.record.id)
     with (
-        host.ledger.book(hold, model, tree.record.id, run.record.id, cause, run.spent) as booking,
+        host.ledger.book(hold, model, ids, cause, run.spent) as booking,
         run.waiting("model"),
     ):
         step.prepare()

@@ -169,8 +169,9 @@ class Sessions:
         )
         fork = self._add(record)
         if record.prompt_ends:
-            entries, fork.feed.seq = record.prompt_ends[-1]
-            self.host.store.copy_session(source.record.id, record.id, entries, fork.feed.seq)
+            entries, events = record.prompt_ends[-1]
+            self.host.store.copy_session(source.record.id, record.id, entries, events)
+            fork.feed.inherit(events)
         return fork
 
     def delete(self, session: Session) -> None:

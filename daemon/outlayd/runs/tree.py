@@ -5,6 +5,7 @@ cancelling its task, as a shutdown does, leaves it to be resumed.
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import TYPE_CHECKING
 
 import trio
@@ -60,6 +61,7 @@ class Tree:
         """Put its runs under the budget. Holds that the last daemon left open are charged."""
         ledger = self.host.ledger
         self.session.trees.append(self)
+        self.call_ids = count(self.host.store.last_call(self.record.id) + 1)
         ledger.watch(self.budget, self.pauses)
         for run in self.runs.values():
             parent = run.parent.budget if run.parent else None

@@ -166,8 +166,8 @@ class Store:
 
     # Events
 
-    def append_event(self, session: int, seq: int, event: object) -> None:
-        self._write("insert into events values (?, ?, ?)", session, seq, encode(event))
+    def append_event(self, session: int, seq: int, body: bytes) -> None:
+        self._write("insert into events values (?, ?, ?)", session, seq, body)
 
     def last_seq(self, session: int) -> int:
         return self._read("select max(seq) from events where session = ?", (session,)).get or 0
@@ -180,6 +180,9 @@ class Store:
 
     def put_call(self, call: CallRow) -> None:
         self._write("replace into calls values (?,?,?,?,?,?,?,?,?,?,?,?)", *call)
+
+    def last_call(self, tree: int) -> int:
+        return self._read("select max(id) from calls where tree = ?", (tree,)).get or 0
 
     def calls(self, tree: int, *, only_open: bool = False) -> list[CallRow]:
         where = "and state = 'open'" if only_open else ""

@@ -25,7 +25,7 @@ class _Batch:
     def __init__(self) -> None:
         self.statements: list[Statement] = []
         self.deferred: dict[Hashable, Callable[[], Statement]] = {}
-        self.callbacks: dict[Callable[[], None], None] = {}
+        self.callbacks: dict[Hashable, Callable[[], None]] = {}
         self.urgent = self.erases = False
         self.done = trio.Event()
 
@@ -50,8 +50,9 @@ class Writer:
         """Write once for the batch, as things stand when it closes."""
         self._open_batch().deferred[key] = statement
 
-    def after_commit(self, callback: Callable[[], None]) -> None:
-        self._open_batch().callbacks[callback] = None
+    def after_commit(self, callback: Callable[[], None], key: Hashable = None) -> None:
+        """Of those with one key, only the last is called."""
+        self._open_batch().callbacks[key or callback] = callback
 
     def empty_log(self) -> None:
         """After this batch, as the write-ahead log still holds what it deletes."""
@@ -90,7 +91,7 @@ class Writer:
             with suppress(apsw.Error):  # then it is overwritten in the ordinary course
                 await trio.to_thread.run_sync(self._database.pragma, "wal_checkpoint", "truncate")
         self._committing = None
-        for callback in batch.callbacks:
+        for callback in batch.callbacks.values():
             callback()
         batch.done.set()
 

@@ -40,8 +40,11 @@ def request(
     head: Mapping[str, object], key: bytes, items: Sequence[bytes], tail: Mapping[str, object]
 ) -> bytes:
     """What never changes, then the messages, then what differs from one call to the next."""
-    messages = b",".join(filter(None, items))
-    return b"".join((to_json(head)[:-1], b',"', key, b'":[', messages, b"],", to_json(tail)[1:]))
+    # One join, as copying the history is the only cost of a turn that grows with it.
+    parts = list(filter(None, items)) or [b""]
+    parts[0] = b'%s,"%s":[%s' % (to_json(head)[:-1], key, parts[0])
+    parts[-1] += b"]"
+    return b",".join((*parts, to_json(tail)[1:]))
 
 
 def with_note(text: str, note: str) -> str:
