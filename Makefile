@@ -28,5 +28,11 @@ test-real-model: $(READY)
 simulate: $(READY)
 	$(BIN)/python -m tests.budget.simulate 100000
 
+soak: $(READY)
+	$(BIN)/python -m tests.soak
+
+bench: $(READY)
+	$(BIN)/python -m tests.benchmarks
+
 schema: $(READY)
 	$(BIN)/python -m tests.protocol.publish

@@ -39,6 +39,7 @@ def delegate(*briefs, **arguments):
 class Turn:
     request: wire.Request
     exchange: Exchange
+    billed: int = 0
 
     @property
     def _since_task(self):
@@ -111,6 +112,7 @@ class Provider:
         if reply is not None:
             reply = self._metered(turn, reply)
             self.bill.append(reply.usage)
+            turn.billed = reply.usage.tokens
             await exchange.events(wire.render(api, reply))
 
     def _metered(self, turn, reply):

@@ -1,31 +1,26 @@
 """Where the money went: every call on a session's account, by run and by cause."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from functools import reduce
 
 from outlay_protocol.amounts import usd_string
 from outlay_protocol.status import Receipt, RunReceipt, Spend
 from outlayd.runs.records import RunRecord, SessionRecord, TreeRecord, name_of
 from outlayd.runs.session import Session
-from outlayd.store.store import CallRow
-
-Tally = Counter[str]
-
-_COUNTS = ("tokens", "uncached_input", "cache_read", "cache_write", "output")
-
-
-def _tally(call: CallRow) -> Tally:
-    tally = Counter({field: getattr(call, field) for field in (*_COUNTS, "nanos")})
-    tally.update(calls=1, unpriced=bool(call.tokens and not call.priced))
-    if call.state == "estimated":
-        tally.update(estimated_tokens=call.tokens, estimated_nanos=call.nanos)
-    return tally
+from outlayd.store.store import Tally
 
 
 def _spend(tally: Tally) -> Spend:
     return Spend(
-        usd=None if tally["unpriced"] else usd_string(tally["nanos"]),
-        estimated_usd=usd_string(tally["estimated_nanos"]),
-        **{field: tally[field] for field in (*_COUNTS, "calls", "estimated_tokens")},
+        calls=tally.calls,
+        tokens=tally.tokens,
+        usd=None if tally.unpriced else usd_string(tally.nanos),
+        uncached_input=tally.uncached_input,
+        cache_read=tally.cache_read,
+        cache_write=tally.cache_write,
+        output=tally.output,
+        estimated_tokens=tally.estimated_tokens,
+        estimated_usd=usd_string(tally.estimated_nanos),
     )
 
 
@@ -38,20 +33,18 @@ def receipt(session: Session) -> Receipt:
     store = session.host.store
     chain = store.owned_by("sessions", session.record.account, SessionRecord)
     trees = [tree for one in chain for tree in store.owned_by("trees", one.id, TreeRecord)]
-    causes: dict[str, Tally] = defaultdict(Counter)
-    totals: dict[int | None, Tally] = defaultdict(Counter)  # None is above every root
+    causes: dict[str, Tally] = defaultdict(Tally)
+    totals: dict[int | None, Tally] = defaultdict(Tally)  # None is above every root
     rows: list[RunReceipt] = []
     for tree in trees:
-        by_run: dict[int, dict[str, Tally]] = defaultdict(lambda: defaultdict(Counter))
-        for call in store.calls(tree.id):
-            if call.state != "open":
-                by_run[call.run][call.cause].update(tally := _tally(call))
-                causes[call.cause].update(tally)
+        by_run: dict[int, dict[str, Tally]] = defaultdict(dict)
+        for run_id, cause, tally in store.tallies(tree.id):
+            by_run[run_id][cause], causes[cause] = tally, causes[cause].plus(tally)
         backwards = []
         for run in reversed(store.owned_by("runs", tree.id, RunRecord)):
-            own: Tally = sum(by_run[run.id].values(), Counter())
-            totals[run.id].update(own)
-            totals[run.parent].update(totals[run.id])
+            own = reduce(Tally.plus, by_run[run.id].values(), Tally())
+            totals[run.id] = totals[run.id].plus(own)
+            totals[run.parent] = totals[run.parent].plus(totals[run.id])
             backwards.append(
                 RunReceipt(
                     id=name_of("run", run.id),

@@ -66,7 +66,7 @@ class Tree:
         for run in self.runs.values():
             parent = run.parent.budget if run.parent else None
             run.budget = RunBudget(self.budget, parent, run.grant)
-        for call in self.host.store.calls(self.record.id, only_open=True):
+        for call in self.host.store.open_calls(self.record.id):
             ledger.charge_lost(call, self.runs[call.run].budget)
             self.runs[call.run].spent(Cost(call.tokens, call.nanos))
         self.live = {run.budget: run for run in self.runs.values() if not run.ended}

@@ -29,24 +29,21 @@ class Connection:
         self.daemon, self._stream = daemon, stream
         self.owned: set[Tree] = set()  # stopped if this connection is lost
         self._handlers = Handlers(self)
-        self._outgoing, self._to_write = trio.open_memory_channel[bytes](0)
+        self._unsent, self._sending = bytearray(), trio.Lock()
         self._following: dict[Session, trio.CancelScope] = {}
         self._to_follow: list[Callable[[], None]] = []
         self._waits = 0
 
     async def serve(self) -> None:
-        async with trio.open_nursery() as writing:
-            writing.start_soon(self._write)
-            await self._send(line(self.daemon.hello))
-            async with trio.open_nursery() as self._nursery:
-                self._nursery.start_soon(self._tell_of_shutdown)
-                with suppress(trio.BrokenResourceError):
-                    await self._read()
-                self._nursery.cancel_scope.cancel()
-            if not self.daemon.stopping.is_set():
-                for tree in self.owned:
-                    tree.stop(tree.root, reason="its client went away")
-            self._outgoing.close()
+        await self._send(line(self.daemon.hello))
+        async with trio.open_nursery() as self._nursery:
+            self._nursery.start_soon(self._tell_of_shutdown)
+            with suppress(trio.BrokenResourceError):
+                await self._read()
+            self._nursery.cancel_scope.cancel()
+        if not self.daemon.stopping.is_set():
+            for tree in self.owned:
+                tree.stop(tree.root, reason="its client went away")
 
     def follow(self, session: Session, after: int, status: Callable[[], Status] | None) -> None:
         """Send a session's events, starting after the answer to the command in hand."""
@@ -100,10 +97,18 @@ class Connection:
         await self._send(line(ShuttingDown(self.daemon.restarting)))
 
     async def _send(self, data: bytes) -> None:
-        """A `detach` cancels a sender, and must not cut its line in two, so one task writes."""
-        await self._outgoing.send(data)
-
-    async def _write(self) -> None:
-        async for data in self._to_write:
-            with suppress(trio.BrokenResourceError):  # reading finds the connection lost
-                await self._stream.send_all(data)
+        """If a `detach` cancels a sender in mid-line, the next one sends the rest."""
+        self._unsent += data
+        try:
+            self._sending.acquire_nowait()  # a busy daemon's next turn may be milliseconds away
+        except trio.WouldBlock:
+            await self._sending.acquire()
+        try:
+            while self._unsent:
+                sent = await self._stream.socket.send(self._unsent)
+                del self._unsent[:sent]
+        except OSError:
+            self._unsent.clear()
+            await trio.lowlevel.checkpoint()  # reading finds the connection lost
+        finally:
+            self._sending.release()

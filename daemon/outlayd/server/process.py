@@ -25,6 +25,7 @@ from outlayd.store.migrations import damage
 
 LOG_BYTES_MAX = 5 * 2**20
 LOGS_KEPT = 3
+YOUNG_OBJECTS = 10_000  # most of a turn's garbage is gone before a collection sees it
 OPEN_FILES = 10_240  # a model call in flight takes one
 
 
@@ -69,6 +70,7 @@ async def _run(daemon: Daemon, home: Home, foreground: bool) -> None:
                         os.dup2(nowhere.fileno(), sys.stderr.fileno())
                 log.info("started", version=__version__, pid=os.getpid(), socket=str(home.socket))
                 gc.freeze()  # modules never die, so collections need not look at them
+                gc.set_threshold(YOUNG_OBJECTS)
             listening.cancel_scope.cancel()
     log.info("stopped")
 

@@ -1,5 +1,6 @@
 """What is stored, and the queries on it. Reads see only what is committed."""
 
+import operator
 import time
 import zlib
 from collections.abc import Iterator
@@ -34,6 +35,22 @@ class CallRow(NamedTuple):
     cache_read: int = 0
     cache_write: int = 0
     output: int = 0
+
+
+class Tally(NamedTuple):
+    calls: int = 0
+    tokens: int = 0
+    nanos: int = 0
+    unpriced: int = 0
+    uncached_input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    estimated_tokens: int = 0
+    estimated_nanos: int = 0
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally._make(map(operator.add, self, other))
 
 
 class Store:
@@ -184,10 +201,19 @@ class Store:
     def last_call(self, tree: int) -> int:
         return self._read("select max(id) from calls where tree = ?", (tree,)).get or 0
 
-    def calls(self, tree: int, *, only_open: bool = False) -> list[CallRow]:
-        where = "and state = 'open'" if only_open else ""
-        rows = self._read(f"select * from calls where tree = ? {where}", (tree,))
+    def open_calls(self, tree: int) -> list[CallRow]:
+        rows = self._read("select * from calls where tree = ? and state = 'open'", (tree,))
         return [CallRow(*row) for row in rows]
+
+    def tallies(self, tree: int) -> Iterator[tuple[int, str, Tally]]:
+        """The settled calls of each run and cause."""
+        sql = """
+            select run, cause, count(*), sum(tokens), sum(nanos), sum(tokens and not priced),
+                sum(uncached_input), sum(cache_read), sum(cache_write), sum(output),
+                sum(tokens * (state = 'estimated')), sum(nanos * (state = 'estimated'))
+            from calls where tree = ? and state != 'open' group by run, cause order by min(id)
+        """
+        return ((run, cause, Tally(*sums)) for run, cause, *sums in self._read(sql, (tree,)))
 
 
 def _upsert(table: Table, id_: int, owner: int | None, record: object) -> Statement:
