@@ -79,7 +79,10 @@ class Raise(Struct):
 
 
 class Pause(Struct):
-    """The pause card. `commands` has the command line for each choice."""
+    """The pause card. `commands` has the command line for `continue`, `finish` and `stop`.
+
+    `estimate_text` completes "Going on should cost".
+    """
 
     id: str
     exhausted: list[LimitName]
