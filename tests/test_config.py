@@ -37,7 +37,7 @@ def test_a_price_keeps_every_digit(load):
         (b"parallel = 0", "`parallel`"),
         (b"[presets.p]\ndepth = 'off'", "`presets.p.depth`"),
         (b"[presets.p]\ndepth = 5000", "`presets.p.depth`"),
-        (b"budget = 400k", "line 1"),
+        (b"\nbudget = 400k # a cap\r\n", 'line 2, column 13); write budget = "400k"'),
         (b"a = " + b"[" * 100_000, "nested"),
         ("budget = 1".encode("utf-16"), "save it as UTF-8"),
     ],

@@ -144,11 +144,23 @@ def parse(text: str, path: Path) -> Config:
         _refuse_unknown_keys(tables, Config, "")
         config = msgspec.convert(tables, Config)
         _check_amounts(config)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, Refusal) as error:
+    except tomllib.TOMLDecodeError as error:
+        raise Refusal(
+            "bad_config", f"{path}: {error}{_unquoted_amount(text, str(error))}"
+        ) from None
+    except (msgspec.ValidationError, Refusal) as error:
         raise Refusal("bad_config", f"{path}: {str(error).replace('`$.', '`')}") from None
     except RecursionError:
         raise Refusal("bad_config", f"{path}: it is nested too deeply") from None
     return config
+
+
+def _unquoted_amount(text: str, error: str) -> str:
+    """A hint for the likeliest slip, if the line that the error names has it."""
+    at = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(at[1]) - 1] if at else ""
+    slip = re.fullmatch(r"\s*(\w+)\s*=\s*([$\d][\w.,$-]{0,20}|off)\s*(#.*)?", line)
+    return f'; write {slip[1]} = "{slip[2]}"' if slip else ""
 
 
 def parse_depth(typed: amounts.Typed) -> int:

@@ -18,6 +18,7 @@ import httpx2
 
 from outlay_protocol import commands, events
 from tests.benchmarks.rig import elapsed_ms, report, rig, until
+from tests.support.world import OUTLAY
 
 ROOT = Path(__file__).parents[2]
 SOURCE = Path(os.environ.get("OUTLAY_PEERS") or ROOT.parent / "shared/peers")
@@ -81,13 +82,8 @@ def outlay(scenario, port):
 
     url, (kind, _, number) = f"http://127.0.0.1:{port}", scenario.partition(":")
     with rig(url, "parallel = 1000") as bench:
-        if kind == "start":  # the whole command, with no daemon and no database
-            command = [Path(sys.executable).with_name("outlay"), "run", "depth=0 turns=0"]
-            options = {"cwd": bench.world.work, "env": bench.world.environment, "input": b""}
-            took = elapsed_ms(
-                lambda: subprocess.run(command, capture_output=True, check=True, **options)
-            )
-            return {"start_wall_s": took / 1000}
+        if kind == "start":
+            return {"start_wall_s": first_answer_s(bench)}
         bench.run("depth=0 turns=0")
         bench.run("depth=1 fanout=2 turns=1")
         figures, before = {"idle_mb": bench.memory_mib}, disk()
@@ -106,6 +102,24 @@ def outlay(scenario, port):
         cpu_ms = bench.cpu_ms(lambda: streamed(bench, prompt))
         assert control("stats")["requests"] == turns
         return figures | {"cpu_ms": cpu_ms / turns, "disk": disk() - before}
+
+
+def first_answer_s(bench, *options, **variables):
+    """The whole command, with no daemon and no database."""
+    command = [OUTLAY, "run", "depth=0 turns=0", *options]
+    place = {"cwd": bench.world.work, "env": bench.world.environment | variables, "input": b""}
+    return (
+        elapsed_ms(lambda: subprocess.run(command, capture_output=True, check=True, **place)) / 1000
+    )
+
+
+def with_price_table(port):
+    url = f"http://127.0.0.1:{port}"
+    variables = {"DEEPSEEK_API_KEY": "made-up", "DEEPSEEK_BASE_URL": f"{url}/v1"}
+    with rig(url) as bench:
+        start_s = first_answer_s(bench, "--model", "deepseek", **variables)
+        bench.run("depth=1 fanout=2 turns=1")
+        return bench.memory_mib, start_s
 
 
 def streamed(bench, prompt):
@@ -132,7 +146,10 @@ def main(names=PEERS):
         rows = [row("Outlay", lambda scenario: outlay(scenario, port))]
         for name in names:
             rows.append(row(name, lambda scenario, name=name: peer(*PEERS[name], scenario, port)))
+        hosted = [with_price_table(port) for _ in range(ROUNDS)]
     report(f"Beside the peers (medians of {ROUNDS})", [["", *COLUMNS], *rows])
+    medians = map(statistics.median, zip(*hosted, strict=True))
+    report("Outlay with a model from the price table", [["idle MiB", "start s"], [*medians]])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Work that starts by itself, and the inbox."""
 
 import os
-import time
 
 from outlay.cli import job
 from outlay.cli.context import Context
@@ -29,7 +28,7 @@ def listing(context: Context) -> None:
             [
                 one.id,
                 text.one_line(one.cron),
-                _when(one.next[0]) if one.next else "never",
+                text.moment(one.next[0]) if one.next else "never",
                 _most(one.most_per_day),
                 (one.last_session or "") + (f" ({one.skipped} skipped)" if one.skipped else ""),
                 text.one_line(f"{one.title} ({one.directory})"),
@@ -74,23 +73,25 @@ def inbox(context: Context) -> None:
 
 
 def _item(item: InboxItem) -> str:
-    head = [item.kind.replace("_", " "), _when(item.at), item.session, item.title, item.directory]
+    head = [
+        item.kind.replace("_", " "),
+        text.moment(item.at),
+        item.session,
+        item.title,
+        item.directory,
+    ]
     lines = [" · ".join(filter(None, head)), f"  {item.text}", f"  {item.command}"]
     return text.inert("\n".join(lines))
 
 
 def _added(schedule: Schedule) -> str:
     rows = [
-        ["Next", ", ".join(map(_when, schedule.next))],
+        ["Next", ", ".join(map(text.moment, schedule.next))],
         ["Most per firing", _most(schedule.most_per_firing)],
         ["Most per day", _most(schedule.most_per_day)],
     ]
     running = "It fires while the daemon runs; `outlay daemon install` starts that at login."
     return f"Added {schedule.id}.\n{text.table(rows)}\n{running}"
-
-
-def _when(at: int) -> str:
-    return time.strftime("%a %Y-%m-%d %H:%M", time.localtime(at))
 
 
 def _most(most: Amounts) -> str:

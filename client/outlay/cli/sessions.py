@@ -1,10 +1,9 @@
 """Listing, copying and deleting sessions."""
 
-import time
-
 from outlay.cli.context import Context, exit_code, tell
 from outlay.cli.runs import conclude
 from outlay.display import text, transcript
+from outlay.display.sessions import row
 from outlay_protocol import commands
 
 
@@ -14,19 +13,7 @@ def sessions(context: Context) -> None:
     def listing(found: commands.Sessions) -> str:
         if not found.sessions:
             return "No sessions." if options.all else "No sessions here; --all lists every one."
-        rows = [
-            [
-                one.session,
-                one.state,
-                time.strftime("%Y-%m-%d %H:%M", time.localtime(one.updated_at)),
-                text.tokens(one.used.tokens),
-                text.dollars(one.used.usd),
-                *([text.one_line(one.directory)] if options.all else []),
-                text.one_line(one.title),
-            ]
-            for one in found.sessions
-        ]
-        return text.table(rows)
+        return text.table([row(one, with_directory=options.all) for one in found.sessions])
 
     directory = None if options.all else context.directory
     command = commands.ListSessions(directory=directory, limit=options.limit)

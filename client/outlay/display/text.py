@@ -1,6 +1,7 @@
 """Text that stays text, and numbers as people read them."""
 
 import re
+import time
 
 from outlay_protocol.amounts import show, usd_nanos
 
@@ -32,6 +33,10 @@ def dollars(usd: str | None) -> str:
 
 def duration(seconds: int) -> str:
     return show(seconds * 1000, "time")
+
+
+def moment(at: int) -> str:
+    return time.strftime("%a %Y-%m-%d %H:%M", time.localtime(at))
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,7 +1,6 @@
 """What a person can send: a prompt, or one of the slash commands in this table."""
 
 import re
-import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from outlay.cli.context import usage
-from outlay.display import drawing, limits, text
+from outlay.display import drawing, limits, sessions, text
 from outlay.tui import blocks
 from outlay.tui.screens import Picker
 from outlay_protocol import commands
@@ -168,17 +167,7 @@ async def _sessions(app: "ChatApp", where: str) -> None:
     if not found:
         app.say("No sessions." if where else "No sessions here; /sessions all lists every one.")
         return
-    rows = [
-        [
-            one.session,
-            one.state,
-            time.strftime("%b %d %H:%M", time.localtime(one.updated_at)),
-            text.tokens(one.used.tokens),
-            text.dollars(one.used.usd),
-            f"{one.title} · {one.directory}" if where else one.title,
-        ]
-        for one in found
-    ]
+    rows = [sessions.row(one, with_directory=bool(where)) for one in found]
     chosen = found[await _pick(app, "Sessions", rows, chat.session)]
     app.open(await chat.call(commands.GetStatus(session=chosen.session)))
 

@@ -1,8 +1,7 @@
 """From a model's name to everything that a call needs."""
 
 import contextlib
-import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,6 +15,7 @@ from outlayd.providers import endpoints, ollama
 from outlayd.providers.catalog import BUILT_IN, OLLAMA, Dialect, dialect_of
 from outlayd.providers.credentials import Credentials, first_set, route_to
 from outlayd.providers.endpoints import Endpoint
+from outlayd.providers.price_lookup import Facts, facts_of
 from outlayd.providers.prices import Price
 
 __all__ = ["Credentials", "Model", "default_name", "key_variables", "recover", "resolve", "usable"]
@@ -25,8 +25,6 @@ OUTPUT_TOKENS_UNKNOWN = 4096
 OUTPUT_TOKENS_MIN = 16  # the Responses API takes no less, and OpenRouter rounds up to it
 SILENCE_MS = 600_000  # hidden reasoning, or a local model reading a long prompt, takes minutes
 _LOCAL_MODELS_SHOWN_MAX = 8
-
-Facts = tuple[Price | None, int | None]  # a price and a context size
 
 
 class Model(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -72,7 +70,7 @@ async def resolve(
     if provider == OLLAMA:
         facts = await ollama.serve(endpoint, model_id)
     else:
-        facts = await _look_up(name, config)
+        facts = (await _look_up([name], config))[name]
     return _model(name, endpoint, facts, config, config_path), endpoint.credentials
 
 
@@ -125,7 +123,7 @@ async def usable(config: Config, environment: Mapping[str, str]) -> list[Model]:
             served = await ollama.installed(endpoint)
             found = {f"{OLLAMA}/{model_id}": facts for model_id, facts in served.items()}
         else:
-            found = {name: await _look_up(name, config) for name in wanted}
+            found = await _look_up(wanted, config)
         models += [_model(name, endpoint, facts, config, Path()) for name, facts in found.items()]
     return models
 
@@ -152,18 +150,15 @@ def _full_name(name: str) -> str:
     raise Refusal("no_model", f"write the model {name!r} as provider/model; {example}")
 
 
-async def _look_up(name: str, config: Config) -> Facts:
-    provider, _, model_id = name.partition("/")
-    table = BUILT_IN[provider].price_table if provider in BUILT_IN else None
-    if table is None or config.models.get(name, ModelConfig()).usd_per_million:
-        return None, None
-
-    def in_thread() -> Facts:
-        from outlayd.providers import price_table
-
-        return price_table.look_up(table, model_id, time.time())
-
-    return await trio.to_thread.run_sync(in_thread)
+async def _look_up(names: Collection[str], config: Config) -> dict[str, Facts]:
+    listings = {}
+    for name in names:
+        provider, _, model_id = name.partition("/")
+        table = BUILT_IN[provider].price_table if provider in BUILT_IN else None
+        if table and not config.models.get(name, ModelConfig()).usd_per_million:
+            listings[name] = table, model_id
+    found = await facts_of(listings.values())
+    return {name: found[listings[name]] if name in listings else (None, None) for name in names}
 
 
 def _model(name: str, endpoint: Endpoint, facts: Facts, config: Config, config_path: Path) -> Model:

@@ -1,15 +1,16 @@
 """Prices and context sizes from genai-prices, turned into our own storable terms.
 
-Importing this module costs about 150 ms and 16 MB, so it is done late and in a worker thread.
+Run as a program, it answers a JSON list of listings on standard input. The daemon never imports it.
 """
 
 import calendar
 import math
+import sys
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 from genai_prices import data_snapshot, types
-from msgspec import structs
+from msgspec import json, structs
 
 from outlay_protocol.amounts import NANOS_PER_USD
 from outlayd.providers.prices import DAY_S, Period, Price, Rates, with_fallbacks
@@ -73,3 +74,11 @@ def _rates(prices: types.ModelPrice, above_tokens: int) -> Rates:
 
 def _second_of_day(moment: time) -> int:
     return int(datetime.combine(date(1970, 1, 2), moment, moment.tzinfo or UTC).timestamp()) % DAY_S
+
+
+if __name__ == "__main__":
+    now_s = datetime.now(UTC).timestamp()
+    listings = json.decode(sys.stdin.buffer.read())
+    sys.stdout.buffer.write(
+        json.encode([look_up(table, model, now_s) for table, model in listings])
+    )
