@@ -17,6 +17,7 @@ from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Policy
 
 Api = Literal["openai-chat", "openai-responses", "anthropic"]
+VARIABLE = r"\$\{(\w+)\}"
 Typed = int | str  # an amount as typed; a TOML float arrives as its text, so no digit is lost
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
 
@@ -111,6 +112,11 @@ class Config(Choices):
     presets: dict[str, PresetConfig] = {}
     agents: dict[str, AgentConfig] = {}
     mcp: dict[str, McpConfig] = {}
+
+    @property
+    def mcp_variables(self) -> set[str]:
+        texts = (text for one in self.mcp.values() for text in (one.env | one.headers).values())
+        return {name for text in texts for name in re.findall(VARIABLE, text)}
 
 
 DEPTH_MAX = 32

@@ -30,7 +30,7 @@ class Feed:
 
     def __init__(self, store: Store, session: int, name: str) -> None:
         self._store, self._session, self._name = store, session, name
-        self.seq = self._stored = store.last_seq(session)
+        self.seq = self.stored = store.last_seq(session)
         self._version = 0  # rises whenever the session's status may have changed
         self._latest: deque[tuple[int, bytes]] = deque(maxlen=LATEST_EVENTS)
         self._for_news = trio.lowlevel.ParkingLot()  # a stored event, or speech
@@ -78,7 +78,7 @@ class Feed:
         speech, pieces_sent, offset = self._speech, 0, 0
         status_version, status_due = -1, 0.0
         while True:
-            if after < self._stored and (page := self._page(after)):
+            if after < self.stored and (page := self._page(after)):
                 after += len(page)
                 await send(b"".join(page))
                 continue
@@ -106,7 +106,7 @@ class Feed:
         self._store.writer.after_commit(partial(self._on_disk, self.seq), key=self)
 
     def _on_disk(self, seq: int) -> None:
-        self._stored = seq
+        self.stored = seq
         self.changed()
         self._announce()
 
@@ -118,7 +118,7 @@ class Feed:
     def _page(self, after: int) -> list[bytes]:
         rows: Iterable[tuple[int, bytes]]
         if self._latest and self._latest[0][0] <= after + 1:
-            rows = (row for row in self._latest if after < row[0] <= self._stored)
+            rows = (row for row in self._latest if after < row[0] <= self.stored)
         else:
             rows = self._store.events(self._session, after, after + PAGE_EVENTS)
         page, size = [], 0

@@ -2,8 +2,7 @@
 
 TOKENS_PER_HELPER = 60_000
 
-listing = await ctx.call("list_files", pattern=ctx.input or "*.py")
-files = [line for line in listing.splitlines() if not line.startswith(("[Cut", "No files"))]
+files = (await ctx.call("list_files", pattern=ctx.input or "*.py")).splitlines()
 
 left = ctx.budget()["remaining"]
 helpers = min(len(files), left["children"])
@@ -19,4 +18,4 @@ reviews = await ctx.parallel(
     )
     for batch in batches
 )
-"\n\n".join(reviews)
+"\n\n".join(reviews) or "No file matches."

@@ -8,7 +8,6 @@ RATING = {
 
 found = await ctx.call("search", pattern="TODO")
 files = [line for line in found.splitlines() if not line.split(":")[0].isdigit()]
-files = [line for line in files if not line.startswith(("[Cut", "No matches"))]
 
 rated = {}
 try:

@@ -96,6 +96,11 @@ def parse_among(typed: Typed, units: Collection[Unit], named: Collection[Unit] =
         if "tokens" not in candidates or reading.number < 1000:
             raise _ambiguous(reading, candidates)
         candidates = ["tokens"]
+    if named and not reading.unit and candidates == ["usd"] and reading.number >= 1000:
+        number = f"{reading.number:f}"  # as a budget, this would be tokens
+        raise _refuse(
+            f"{reading.text!r} is ambiguous: dollars ran out; if you mean it, {number}usd"
+        )
     if not candidates or candidates[0] not in (*units, *named):
         raise _unreadable(reading.text, units)
     return Amount(candidates[0], _scale(reading, candidates[0]))
@@ -166,7 +171,7 @@ def _read(typed: Typed, units: Collection[Unit]) -> _Reading:
     if (unit and suffix not in _SUFFIXES[unit]) or (word and not unit):
         raise _unreadable(text, units)
     plain = re.sub("[_, ]", "", number)
-    if unit in ("tokens", None) and "usd" not in units:
+    if unit == "tokens" or (unit is None and "tokens" in units):
         _refuse_dotted_thousands(text, plain, suffix)
     return _Reading(text, Decimal(plain), suffix, unit)
 
@@ -179,8 +184,6 @@ def _refuse_dotted_thousands(text: str, number: str, suffix: str) -> None:
 
 
 def _scale(reading: _Reading, unit: Unit) -> int:
-    if unit == "tokens":
-        _refuse_dotted_thousands(reading.text, str(reading.number), reading.suffix)
     numerator, denominator = reading.number.as_integer_ratio()
     value, fraction = divmod(numerator * _SUFFIXES[unit][reading.suffix], denominator)
     if value > _MOST[unit]:
@@ -215,6 +218,11 @@ def usd_string(nanos: int) -> str:
     """Dollars as they cross the wire: exact, in decimal."""
     whole, fraction = divmod(nanos, NANOS_PER_USD)
     return f"{whole}.{fraction:09}".rstrip("0").rstrip(".")
+
+
+def on_wire(value: int, unit: Unit) -> int | str:
+    """Tokens and counts as they are, dollars as a decimal string, and time in seconds."""
+    return usd_string(value) if unit == "usd" else value // 1000 if unit == "time" else value
 
 
 def usd_nanos(usd: str) -> int:

@@ -26,7 +26,7 @@ from outlay_protocol.status import (
 
 PROTOCOL = 1
 REVISION = 2
-SCHEMA_ID = "523935585df5dd9d"  # `make schema` sets it
+SCHEMA_ID = "9fa5cb5b7b0cd178"  # `make schema` sets it
 
 R = TypeVar("R")
 Typed = int | str

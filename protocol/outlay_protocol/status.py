@@ -109,8 +109,8 @@ class Approval(Struct):
 class RunStatus(Struct):
     """`tokens` and `usd` are the run's own calls; `grant_used` includes its descendants'.
 
-    `waiting_for` is `helpers`, `slot`, `budget`, `pause`, `approval`, `retry`, `key`, `queue` or
-    `sleep`. `context_used` is the size of its conversation at its last reply, in tokens.
+    `waiting_for` is `helpers`, `slot`, `budget`, `pause`, `approval`, `retry`, `key`, `queue`,
+    `client` or `sleep`. `context_used` is the size of its conversation at its last reply, in tokens.
     """
 
     id: str
@@ -131,7 +131,8 @@ class RunStatus(Struct):
 class Status(Struct):
     """A session, and one of its trees. `partial` is what an unfinished tree had found.
 
-    `last_pause` is the id of the tree's latest pause, open or not.
+    `last_pause` is the id of the tree's latest pause, open or not. Since revision 2, `queued` has
+    the roots of the prompts that wait their turn, and `seq` is that of the latest stored event.
     """
 
     session: str
@@ -151,6 +152,8 @@ class Status(Struct):
     directory: str
     access: Access
     sandboxed: bool
+    queued: list[RunStatus] = []
+    seq: int = 0
 
 
 class SessionSummary(Struct):

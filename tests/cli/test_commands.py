@@ -105,8 +105,11 @@ async def test_sessions_are_forked_handed_off_exported_listed_and_deleted(world)
 
 
 async def test_a_script_is_run_and_scheduled_from_a_file(world):
-    (world.work / "s.py").write_bytes(b"\xef\xbb\xbfa = await rlm('x')\r\nctx.input + a")
-    assert (await world.outlay("run", "--script", "s.py", "it is ")).stdout == "it is done\n"
+    (world.work / "s.py").write_bytes(
+        b"\xef\xbb\xbfa = await rlm('x')\r\nprint('hi')\r\nctx.input + a"
+    )
+    done = await world.outlay("run", "--script", "s.py", "it is ")
+    assert (done.stdout, done.stderr[:3]) == ("it is done\n", "hi\n")
     added = await world.outlay("schedule", "add", "0 3,4 * * *", "--script=s.py", "--budget=1usd")
     assert "Most per day     $2.00" in added.stdout
     assert "c_1" in (await world.outlay("schedule", "list")).stdout

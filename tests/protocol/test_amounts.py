@@ -43,7 +43,7 @@ def test_a_budget_is_read_as_people_type_it(typed, budget):
         (".50", ["0.50usd", "0.50M"]),  # what a shell leaves of an unquoted $1.50
         ("1,5M", ["1.5M", "15M"]),
         ("$0,50", ["$0.50", "$050"]),
-        ("200.000", ["200.000usd"]),
+        ("200.000", ["200_000", "or 200"]),
     ],
 )
 def test_an_ambiguous_budget_is_refused_with_its_spellings(typed, spellings):

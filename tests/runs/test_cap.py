@@ -114,3 +114,14 @@ async def test_a_provider_that_bills_above_the_hold_is_booked_truly_and_held_wid
     assert (status.state, world.provider.tokens) == ("paused", 61_000)
     assert "billed 61k tokens" in status.notes[0]
     await world.audit(status)
+
+
+async def test_wider_holds_are_explained_and_lapse(wall_clock, world):
+    world.provider.script = lambda turn: say("ok", usage=Usage(uncached_input=1000, output=60_000))
+    await world.run()
+    world.provider.script = lambda turn: say("ok")
+    status = await world.run(tokens="100k", on_exhausted="finish")
+    assert "wider than usual" in status.notes[0]
+    assert "Nothing was sent: one model call needs about" in status.notes[-1]
+    await wall_clock.set(wall_clock.now() + 15 * 86_400)
+    assert (await world.run(tokens="100k")).answer == "ok"

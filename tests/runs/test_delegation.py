@@ -217,6 +217,7 @@ async def test_with_no_pool_and_no_grant_a_helper_earmarks_nothing(world):
         ({"model": "openai/gpt-4o"}, "has not chosen its provider"),
         ({"model": "local/unpriced"}, "price is not known"),
         ({"output": {"type": "nonsense"}}, "not a usable schema"),
+        ({"output": {"$ref": "#"}}, "may not use"),
     ],
 )
 async def test_a_bad_delegation_is_a_tool_error_and_starts_nothing(world, arguments, told):

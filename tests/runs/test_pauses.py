@@ -131,7 +131,7 @@ async def test_finish_after_a_shape_limit_lets_live_helpers_complete(world):
     assert status.pause.exhausted == ["children"]
     assert status.pause.remains == ["part 4", "part 5"]
     assert len(status.pause.done) == 4
-    assert "going by the helpers that have" in status.pause.estimate_text
+    assert "going by finished helpers" in status.pause.estimate_text
     status = await world.resume(status, "finish")
     results = world.provider.turns[-1].results
     assert ["is done" in result for result in results] == [True] * 4 + [False] * 2
@@ -272,3 +272,29 @@ async def test_huge_findings_are_trimmed_only_in_the_closing_request_and_replaye
     await world.run("again", session=status.session, tokens="off")
     sent = closing.request.messages
     assert world.provider.turns[-1].request.messages[: len(sent)] == sent
+
+
+async def test_a_scaled_down_outcome_has_its_note_after_many_other_notes(world):
+    async def script(turn):
+        if turn.task.startswith("part"):
+            return await turn.exchange.respond(400, {"error": {"message": f"no {turn.task}"}})
+        return job(turn) if turn.step == 0 else delegate("more") if turn.step == 1 else say("end")
+
+    world.provider.script, job = script, fan_out(20, 0)
+    status = await world.run(children=20, on_exhausted="finish")
+    assert status.scaled_down
+    assert any("ran out" in note for note in status.notes)
+
+
+async def test_a_number_that_looks_like_tokens_is_never_taken_for_dollars(world):
+    status = await world.run(usd="0")
+    for typed in ("200000", "200_000"):
+        with pytest.raises(BadRequest, match="ambiguous"):
+            await world.resume(status, more=typed)
+    assert (await world.resume(status, more="2")).budget.session.limits.usd == "2"
+
+
+async def test_no_answer_raises_the_depth_past_its_most(world):
+    world.provider.script = deep
+    with pytest.raises(BadRequest, match="most depth"):
+        await world.resume(await world.run(depth=0), more="100")

@@ -1,103 +1,18 @@
-"""Retries, compaction, crashes and keys."""
+"""Retries, crashes and keys."""
 
 import pytest
 import trio
 
 from outlay_protocol import commands, events
-from outlayd.providers.messages import Usage
 from outlayd.runs import calls, wording
 from outlayd.store.writer import Writer
 from tests.providers.support import refusing_address
 from tests.support.provider import call, fan_out, say, use
-from tests.support.world import PRICE
-
-OVERFLOW = {"error": {"code": "context_length_exceeded", "message": "maximum context length"}}
-SMALL = f"{PRICE}\ncontext_tokens = 8000\nmax_output_tokens = 1000"
 
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
     monkeypatch.setattr(calls, "BACKOFF_S", 0.0001)
-
-
-def long_job(steps):
-    done = iter(range(steps))
-
-    def script(turn):
-        if turn.closing:
-            return say("the summary")
-        step = next(done, None)
-        return say("end") if step is None else use(call("read_file", path=f"f{step % 40}.txt"))
-
-    return script
-
-
-async def test_a_compaction_and_each_retry_have_their_own_ledger_rows(world):
-    world.configure(model=SMALL)
-    job, failures = long_job(12), [503, 500]
-
-    async def script(turn):
-        if failures:
-            return await turn.exchange.respond(failures.pop(0), {"error": {"message": "busy"}})
-        return job(turn)
-
-    world.provider.script = script
-    status = await world.run()
-    receipt = await world.receipt(status)
-    assert status.answer == "end"
-    assert {cause: spend.calls for cause, spend in receipt.causes.items()} == {
-        "turn": 13,
-        "retry": 2,
-        "compaction": 1,
-    }
-    lost = receipt.causes["retry"].estimated_tokens
-    assert status.budget.session.used.tokens == world.provider.tokens + lost > world.provider.tokens
-    assert max(usage.tokens for usage in world.provider.bill) <= 8000
-    after = next(turn for turn in world.provider.turns if turn.task.startswith("A summary"))
-    assert "the summary" in after.request.messages[0].text
-    await world.audit(status)
-
-
-async def test_a_session_of_hundreds_of_turns_stays_in_its_context_across_a_crash(world):
-    world.configure(model=SMALL)
-    world.provider.script = long_job(200)
-    status = await world.begin()
-    await world.provider.until(lambda: len(world.provider.turns) >= 100)
-    await world.restart()
-    assert (await world.wait(status)).answer == "end"
-    assert max(usage.tokens for usage in world.provider.bill) <= 8000
-    await world.audit(status)
-
-
-async def test_an_unaffordable_compaction_pauses(world):
-    world.configure(model=SMALL)
-    job = long_job(12)
-
-    async def script(turn):
-        if len(world.provider.turns) == 4:
-            await world.call_once(commands.SetTokenBudget(session="s_1", tokens=10_000))
-            return use(call("budget"), usage=Usage(uncached_input=6500, output=10))
-        return job(turn)
-
-    world.provider.script = script
-    status = await world.run()
-    assert (status.state, len(world.provider.turns)) == ("paused", 4)
-    assert (await world.resume(status, more="1m")).answer == "end"
-    assert world.provider.turns[4].closing
-
-
-async def test_an_overflow_error_is_met_by_a_compaction(world):
-    job = long_job(4)
-
-    async def script(turn):
-        if turn.step == 3 and not turn.closing:
-            return await turn.exchange.respond(400, OVERFLOW)
-        return job(turn)
-
-    world.provider.script = script
-    status = await world.run()
-    assert status.answer == "end"
-    assert (await world.receipt(status)).causes["compaction"].calls == 1
 
 
 async def test_endless_outages_end_after_a_visible_number_of_tries_and_cost_nothing(world):
@@ -226,3 +141,18 @@ async def test_a_key_is_never_stored_and_only_the_same_one_resumes_a_run(world):
     assert [turn.exchange.headers["authorization"] for turn in world.provider.turns] == [
         f"Bearer {key}"
     ]
+
+
+async def test_clients_that_connect_together_run_a_key_command_once(world):
+    key, runs = world.root / "key", world.root / "runs"
+    key.write_text("sk-first-0123456789")
+    world.configure(provider=f'api_key_command = "echo >> {runs}; sleep 0.5; cat {key}"')
+    await world.run(tokens=0)
+    await world.crash()
+    runs.write_text("")
+    await world.start()
+    async with trio.open_nursery() as clients:
+        for _ in range(5):
+            clients.start_soon(world.call_once, commands.GetDaemonStatus())
+    await trio.sleep(0.8)
+    assert runs.read_text() == "\n"

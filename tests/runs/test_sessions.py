@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import os
+from pathlib import Path
 
 import pytest
 import trio
@@ -11,6 +13,7 @@ from outlay_protocol import commands, events
 from outlay_protocol.amounts import usd_nanos
 from outlayd.providers.messages import Usage
 from outlayd.runs.session import Session
+from outlayd.store.writer import Writer
 from tests.support.provider import call, delegate, fan_out, say, use
 
 
@@ -235,3 +238,57 @@ async def test_the_projects_instructions_open_a_conversation_and_then_never_chan
     await world.run(session=status.session)
     (system,) = {turn.request.system for turn in world.provider.turns}
     assert system.endswith("Use tabs.")
+
+
+async def test_a_handoff_summarises_the_conversation_even_on_a_slow_disk(world, monkeypatch):
+    async def slow(writer, statements):
+        await trio.sleep(0.05)
+        return await commit(writer, statements)
+
+    status, commit = await world.run("the password is swordfish"), Writer._try
+    monkeypatch.setattr(Writer, "_try", slow)
+    await world.wait(await world.call(commands.Handoff(session=status.session)))
+    assert b"swordfish" in world.provider.turns[-1].exchange.body
+
+
+async def test_a_link_to_a_directory_whose_name_is_not_utf8_does_not_kill_the_daemon(world):
+    real = Path(os.fsdecode(bytes(world.root) + b"/caf\xe9"))
+    real.mkdir()
+    (world.root / "link").symlink_to(real)
+    with pytest.raises(Refused):
+        await world.call(commands.CreateSession(directory=str(world.root / "link")))
+    await trio.sleep(0.1)  # the commit
+    assert (await world.run()).state == "done"
+
+
+@pytest.mark.parametrize("choice", ["finish", "continue"])
+async def test_a_message_sent_during_a_pause_is_in_the_next_request(world, choice):
+    world.provider.script = lambda turn: (
+        use(call("read_file", path=f"f{turn.step}.txt")) if turn.step < 20 else say("end")
+    )
+    status = await world.run(tokens=30_000)
+    assert status.state == "paused"
+    sent = len(world.provider.turns)
+    await world.call(commands.SendMessage(session=status.session, text="answer in French"))
+    await world.resume(status, choice)
+    assert b"in French" in world.provider.turns[sent].exchange.body
+
+
+async def test_a_prompt_that_sent_nothing_does_not_answer_with_the_last_prompts_results(world):
+    status = await world.run(script="'an old result'")
+    status = await world.run("new", session=status.session, tokens=0, on_exhausted="finish")
+    assert "an old result" not in status.answer
+
+
+async def test_a_queued_prompt_is_shown_and_an_empty_fork_is_the_latest_session(world):
+    status = await world.run(tokens=0)
+    queued = await world.run("later", session=status.session)
+    assert [one.id for one in (await world.status(status)).queued] == [queued.run]
+    fork = await world.call(commands.Fork(session=status.session))
+    assert (await world.call(commands.ListSessions())).sessions[0].session == fork.session
+
+
+async def test_global_limits_that_no_session_could_have_are_refused(world):
+    with pytest.raises(BadRequest, match="above its ceiling"):
+        await world.call(commands.SetDefaultBudget(floor="500k", ceiling="100k"))
+    assert (await world.run()).state == "done"

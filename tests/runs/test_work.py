@@ -160,10 +160,57 @@ def running(name):
     return name in map(started_as, Path("/proc").glob("[0-9]*/cmdline"))
 
 
-async def test_an_mcp_tool_needs_approval_like_a_command(world):
+async def test_an_mcp_tool_needs_approval_and_keeps_its_variable_across_a_restart(world):
     server = Path(__file__).parents[1] / "tools/sample_mcp_server.py"
-    world.configure(tables=f"[mcp.sample]\ncommand = '{sys.executable}'\nargs = ['{server}']")
+    table = f"[mcp.sample]\ncommand = '{sys.executable}'\nargs = ['{server}']"
+    world.configure(tables=table + "\nenv = { GREETING = '${MINE}' }")
     world.provider.script = once(call("sample__repeat", text="ab", times=2))
-    status = await world.run(access="ask")
+    status = await world.run(access="ask", environment=world.environment | {"MINE": "tangerine"})
     assert status.approvals[0].summary == "Call sample__repeat"
+    await world.shut_down()
+    assert not any(b"tangerine" in path.read_bytes() for path in world.home.state.glob("*.db*"))
+    await world.start(MINE="tangerine")
     assert (await answer(world, status, "allow")).answer.startswith("abab")
+
+
+async def test_a_stopped_helper_that_wrote_a_file_is_not_said_to_have_not_run(world):
+    async def script(turn):
+        if turn.task == "go":
+            return delegate("part", tools=["write_file"])
+        if turn.task == "part" and turn.step == 0:
+            return use(call("write_file", path="new.txt", content="x"))
+        if turn.task == "part":
+            await trio.sleep_forever()
+        return say("done")
+
+    world.provider.script = script
+    status = await world.begin(access="full")
+    await world.provider.until(lambda: len(world.provider.turns) == 3)
+    await world.call(commands.Stop(session=status.session))
+    await world.run("again", session=status.session, access="full")
+    assert (world.work / "new.txt").exists()
+    (told,) = world.provider.turns[-1].request.messages[2].results
+    assert told.text.startswith("[Incomplete") and "Created new.txt" in told.text
+
+
+async def test_an_approval_whose_call_fails_after_a_restart_is_withdrawn(world):
+    async def script(turn):
+        steps = [
+            use(call("read_file", path="a.txt")),
+            use(call("edit_file", path="a.txt", old="one", new="two")),
+        ]
+        if turn.step < 2:
+            return steps[turn.step]
+        await trio.sleep_forever()
+        return None
+
+    (world.work / "a.txt").write_text("one\n")
+    world.provider.script = script
+    status = await world.run(access="ask")
+    assert len(status.approvals) == 1
+    await world.shut_down()
+    (world.work / "a.txt").write_text("the person edited it\n")
+    await world.start()
+    with trio.fail_after(5):
+        await world.provider.until(lambda: len(world.provider.turns) == 3)
+    assert (await world.status(status)).approvals == []

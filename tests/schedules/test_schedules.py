@@ -10,6 +10,7 @@ from outlay_protocol import commands
 from tests.support.clock import at
 from tests.support.provider import call, fan_out, say, use
 
+UTC_FILE = b"TZif" + bytes(32) + b"\0\0\0\1\0\0\0\4" + bytes(6) + b"UTC\0"
 AGENT = """
 [agents.nightly]
 model = "local/other"
@@ -207,3 +208,36 @@ async def test_an_unknown_agent_or_tool_is_refused_with_the_known_ones(world):
         await world.begin(agent="daily")
     with pytest.raises(Refused, match=r"agents\.nightly\.tools.*'serch'.*search"):
         await world.begin(agent="nightly")
+
+
+async def test_a_schedule_whose_zone_is_gone_does_not_kill_the_daemon(wall_clock, world):
+    zone = world.root / "zone"
+    zone.write_bytes(UTC_FILE)
+    environment = world.environment | {"TZ": str(zone)}
+    await world.call(
+        commands.AddSchedule(
+            cron="@hourly", directory=str(world.work), prompt="go", environment=environment
+        )
+    )
+    await world.shut_down()
+    zone.unlink()  # as when an upgrade of tzdata drops US/Pacific
+    await wall_clock.set("2027-03-01T01:00Z")
+    await world.start()
+    with trio.fail_after(30):
+        while not (items := await inbox(world)):
+            await trio.sleep(0.01)
+    assert "is not a zone" in items[0].text
+    assert (await world.call(commands.ListSchedules())).schedules[0].next == []
+
+
+async def test_a_script_that_cannot_be_parsed_is_refused_when_it_is_scheduled(world):
+    with pytest.raises(BadRequest, match="line 1: SyntaxError"):
+        await add(world, "@daily", script="x = (")
+
+
+async def test_an_agents_budget_holds_in_a_session_that_was_created_first(world):
+    world.configure(tables='[agents.frugal]\nbudget = "0tokens"')
+    assert (await world.run(agent="frugal")).state == "paused"
+    session = (await world.call(commands.CreateSession(directory=str(world.work)))).session
+    status = await world.run(session=session, agent="frugal")
+    assert (status.state, world.provider.turns) == ("paused", [])

@@ -9,6 +9,7 @@ import trio
 from outlay_protocol import commands, events
 from outlayd.runs import wording
 from outlayd.scripts import interpreter
+from tests.providers import wire
 from tests.support.provider import call, say, use
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
@@ -176,6 +177,7 @@ async def test_a_sleep_outlasts_a_restart(wall_clock, world):
         ("x = 1\ny = (", "line 2: SyntaxError"),
         ("x = 1\n\n1 / 0", "line 3: ZeroDivisionError"),
         ("\nopen('f0.txt').read()", "line 2: PermissionError"),
+        ("try:\n    1 / 0\nexcept KeyError:\n    pass", "`try` of lines 1 to 4: ZeroDivision"),
         ("import socket", "line 1: ModuleNotFoundError"),
         ("import time\ntime.time()", "line 2: RuntimeError"),
         ("import random\nrandom.random()", "line 2: RuntimeError"),
@@ -191,7 +193,7 @@ async def test_a_sleep_outlasts_a_restart(wall_clock, world):
     ],
 )
 async def test_a_fault_ends_that_script_only_and_names_its_line(world, monkeypatch, source, error):
-    monkeypatch.setattr(interpreter, "CPU_S", 0.2 if "pass" in source else 30)
+    monkeypatch.setattr(interpreter, "CPU_S", 0.2 if error == "TimeoutError" else 30)
     monkeypatch.setattr(interpreter, "CALLS_MAX", 200)
     status = await run(world, source)
     assert (status.state, status.error_code) == ("failed", "script")
@@ -259,3 +261,70 @@ async def test_the_triage_example_returns_what_it_rated(world):
     source = (EXAMPLES / "triage_todos.py").read_text()
     result = json.loads((await run(world, source, preset="quick", on_exhausted="finish")).answer)
     assert (result["rated"]["a.py"]["urgent"], result["unrated"]) == (False, ["e.py", "f.py"])
+
+
+async def test_the_time_limit_stops_a_scripts_commands(world):
+    script = "while True:\n    await ctx.call('shell', command='sleep 0.02')"
+    ends = [
+        await world.run(script=script, access="full", time="0.1s", on_exhausted=policy)
+        for policy in ("fail", "finish", "pause")
+    ]
+    assert [status.state for status in ends] == ["failed", "done", "paused"]
+    assert (await world.resume(ends[2], "finish")).scaled_down
+
+
+async def test_a_clean_restart_gives_no_working_time_back(wall_clock, world):
+    command = "until [ -e go ]; do sleep 0.01; done"
+    script = f"await ctx.call('shell', command='{command}')\nawait ctx.sleep(1000)"
+    status = await world.begin(script=script, access="full")
+    await world.until(status, lambda now: "until" in (now.runs[0].detail or ""))
+    await wall_clock.set(wall_clock.now())
+    (world.work / "go").touch()
+    before = await world.until(status, lambda now: now.runs[0].waiting_for == "sleep")
+    await world.shut_down()
+    await world.start()
+    after = await world.status(status)
+    assert after.budget.tree.used.seconds >= before.budget.tree.used.seconds >= 30
+
+
+@pytest.mark.parametrize("api", [wire.CHAT, "anthropic"])
+async def test_a_prompt_can_follow_two_scripts_in_its_session(world, api):
+    world.configure(api=api)
+    status = await world.run(script="1")
+    await world.run(script="2", session=status.session)
+    status = await world.run("and now?", session=status.session)
+    assert (world.provider.rejected, status.state) == ([], "done")
+
+
+async def test_a_scripts_result_that_cannot_be_shown_is_a_tool_error(world):
+    world.provider.script = lambda turn: (
+        say("went on") if turn.step else use(call("run_script", source="2 ** 20000"))
+    )
+    assert (await world.run()).answer == "went on"
+
+
+async def test_a_script_gets_whole_results_with_no_remarks_or_else_an_error(world):
+    big = "".join(f"line {number}\n" for number in range(20_000))
+    (world.work / "big").write_text(big)
+    (world.work / "huge").write_text(big * 40)
+    (world.work / "empty").touch()
+    for number in range(1100):
+        (world.work / f"{number}.py").touch()
+    source = """
+text = await ctx.call("read_file", path="big")
+await ctx.call("write_file", path="big", content=text.replace("line 1\\n", "LINE 1\\n"))
+calls = [
+    ctx.call("read_file", path="empty"),
+    ctx.call("list_files", pattern="*.none"),
+    ctx.call("list_files", pattern="*.py"),
+    ctx.call("search", pattern="(?i)line", path="big"),
+    ctx.call("shell", command="cat big"),
+    ctx.call("read_file", path="huge"),
+    ctx.call("shell", command="cat huge"),
+]
+results = await ctx.parallel(calls, return_exceptions=True)
+[len(one.splitlines()) if isinstance(one, str) else "too large" in str(one) for one in results]
+"""
+    status = await run(world, source, access="full")
+    assert json.loads(status.answer) == [0, 0, 1100, 20_001, 20_000, True, True]
+    assert (world.work / "big").read_text() == big.replace("line 1\n", "LINE 1\n")

@@ -164,3 +164,17 @@ async def test_a_client_that_does_not_read_costs_no_memory_and_catches_up(world)
     tracemalloc.stop()
     assert sum(trace.size for trace in kept.traces) < 1_500_000  # those events alone are 3 MB
     await read_all(sleeper)
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+async def test_a_tied_tree_waits_for_its_client_after_a_crash(wall_clock, world, comes_back):
+    world.provider.script = lambda turn: trio.sleep_forever()
+    status = await world.begin(stop_on_disconnect=True)
+    await world.provider.until(lambda: world.provider.turns)
+    await world.restart()
+    world.provider.script = lambda turn: say("went on")
+    assert (await world.status(status)).runs[0].waiting_for == "client"
+    if not comes_back:
+        await wall_clock.set(wall_clock.now() + 60)
+    ended = (await world.wait(status)).state, len(world.provider.turns)
+    assert ended == (("done", 2) if comes_back else ("stopped", 1))

@@ -90,8 +90,9 @@ class Provider:
 
     async def until(self, condition):
         """Looks again whenever a request arrives."""
-        while not condition():
-            await self._heard.park()
+        with trio.fail_after(60):
+            while not condition():
+                await self._heard.park()
 
     async def _answer(self, exchange):
         api = wire.API_BY_PATH[exchange.path]

@@ -65,10 +65,10 @@ async def test_the_result_is_a_diff_with_true_line_numbers(agent, put):
 
 
 async def test_a_large_diff_is_cut(agent, put):
-    put("f", "old\n" * 50_000)
+    put("f", "old\n" * 5000)
     await agent.call("read_file", path="f")
     output = await agent.call("write_file", path="f", content="new\n" * 50_000)
-    assert "@@ -1,50000 +1,50000 @@" in output.text and "[Cut" in output.text
+    assert "@@ -1,5000 +1,50000 @@" in output.text and "[Cut" in output.text
     assert len(output.text) < 2100 and len(output.diff) < OUTPUT_BYTES_MAX + 100
 
 
@@ -144,3 +144,14 @@ async def test_gits_own_files_are_written_only_with_full_access(agent, project, 
         assert "read-only" in refusal
     await agent.but(access="full").call("write_file", path=path, content="x")
     assert (project / path).read_text() == "x"
+
+
+async def test_a_file_that_was_read_in_part_can_be_edited_but_not_replaced(agent, put):
+    path = put("f", "one\ntwo\nthree\n")
+    await agent.call("read_file", path="f", end=1)
+    await agent.call("edit_file", path="f", old="one", new="1")
+    assert "only part" in await agent.refusal("write_file", path="f", content="1\n")
+    await agent.call("read_file", path="f")
+    await agent.call("read_file", path="f", end=1)
+    await agent.call("write_file", path="f", content="all\n")
+    assert path.read_text() == "all\n"

@@ -1,7 +1,7 @@
 """What a person tells a working tree."""
 
 from outlay import Refused
-from outlay.cli.context import Context
+from outlay.cli.context import Context, usage
 from outlay.display import cards, text
 from outlay_protocol.commands import AnswerApproval, GetStatus, ResumePause, SendMessage, Stop, Wait
 from outlay_protocol.status import Status
@@ -22,6 +22,8 @@ def resume(context: Context) -> None:
 
 def approve(context: Context) -> None:
     name = context.options.approval
+    if name.startswith("p_"):
+        raise usage(f"{name} is a pause, which `outlay resume` answers")
     if not name.startswith("a_"):
         status = context.call(GetStatus(session=context.session(name)))
         if len(status.approvals) != 1:

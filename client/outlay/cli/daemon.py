@@ -22,24 +22,25 @@ def daemon(context: Context) -> None:
 
         install(context)
         return
-    if action in ("stop", "restart"):
-        stop(home, restarting=action == "restart")
+    stopped = action in ("stop", "restart") and stop(home, restarting=action == "restart")
     found = context.call(GetDaemonStatus()) if action in ("start", "restart") else _running(home)
+    words = "Stopped the daemon." if stopped and not found else _in_words(found)
     report = {"running": bool(found), "pid": None, "socket": str(home.socket)}
-    context.report(report | (msgspec.to_builtins(found) or {}), lambda _: _in_words(found))
+    context.report(report | (msgspec.to_builtins(found) or {}), lambda _: words)
 
 
-def stop(home: Home, *, restarting: bool = False) -> None:
-    """Returns once it has exited."""
+def stop(home: Home, *, restarting: bool = False) -> bool:
+    """Returns once it has exited, and whether it was running."""
     found = _running(home)
     if found is None:
-        return
+        return False
     if found.calls_in_flight:
         tell(f"Letting {text.counted(found.calls_in_flight, 'model call')} finish…")
     with Client(home, start=False) as client, suppress(DaemonUnavailable):
         client.call(Shutdown(restarting=restarting))
         while client.hello().pid == found.pid:  # it gives up its socket last
             time.sleep(POLL_S)
+    return True
 
 
 def _running(home: Home) -> DaemonStatus | None:

@@ -111,6 +111,8 @@ class _View:
                 self._console.print(drawing.diff(diff))
             case events.ScriptLogged(_, logged):
                 self._console.print(Text(text.inert(logged), "dim"))
+            case events.ApprovalClosed(_, outcome):
+                self._console.print(Text(f"Approval answered: {outcome}", "dim"))
             case events.PauseClosed(_, outcome, raises):
                 more = ", ".join(one.text for one in raises)
                 self._console.print(Text(text.one_line(f"Pause answered: {outcome} {more}"), "dim"))

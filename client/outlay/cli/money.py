@@ -1,10 +1,11 @@
 """Limits, receipts and prices."""
 
+import os
 import re
 import sys
 
 from outlay.cli import limits
-from outlay.cli.context import Context, usage
+from outlay.cli.context import Context, tell, usage
 from outlay.display import receipt as receipts
 from outlay.display import text
 from outlay.display.limits import table as limits_table
@@ -19,6 +20,9 @@ def budget(context: Context) -> None:
         changes = limits.fields(context.options, words)
         command = commands.SetDefaultBudget(**changes) if changes else commands.GetDefaultBudget()
         context.report(context.call(command), _defaults)
+        for name in ("OUTLAY_BUDGET", "OUTLAY_HELPER_BUDGET"):
+            if name in os.environ:
+                tell(f"{name} is set too, and the lower of the two holds.")
         return
     name, *amounts = words or ["last"]
     if not re.fullmatch(r"last|s_.*", name):

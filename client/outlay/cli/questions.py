@@ -7,7 +7,9 @@ from rich.text import Text
 
 from outlay.display import cards, drawing, text
 from outlay_protocol.commands import AnswerApproval, ResumePause
-from outlay_protocol.status import Approval, Pause, Status
+from outlay_protocol.status import UNITS, Approval, Pause, Status
+
+_EXAMPLES = {"tokens": "200k", "usd": "2usd", "time": "30min", "count": "5"}
 
 
 class Asker:
@@ -85,8 +87,11 @@ class Asker:
 
     def _pause_choices(self, pause: Pause) -> list[Text]:
         if self._amount is not None:
+            like = _EXAMPLES[UNITS[pause.exhausted[0]]]
             hint = ("  Enter continues, Esc goes back", "dim")
-            return [Text.assemble("How much more? ", (self._amount, "bold"), "▏", hint)]
+            return [
+                Text.assemble(f"How much more? (like {like}) ", (self._amount, "bold"), "▏", hint)
+            ]
         go_on = ("c", f"{cards.CHOICES['continue']}: {cards.raises(pause)}")
         others = (("f", cards.CHOICES["finish"]), ("s", cards.CHOICES["stop"]))
         return [drawing.keys(go_on), drawing.keys((cards.AMOUNT_KEY, "Another amount"), *others)]

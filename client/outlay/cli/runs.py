@@ -1,5 +1,6 @@
 """Starting a prompt, and following it."""
 
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -7,6 +8,7 @@ from contextlib import suppress
 from outlay import NotFound
 from outlay.cli import job
 from outlay.cli.context import Context, exit_code, tell
+from outlay.cli.narration import narrating
 from outlay.display import cards, text, tree
 from outlay_protocol.commands import Detach, GetStatus, StartRun, Stop, Wait
 from outlay_protocol.status import Status
@@ -15,7 +17,14 @@ ROWS_MAX = 40
 
 
 def run(context: Context) -> int:
-    options, terminal = context.options, context.at_terminal
+    options = context.options
+    work = job.work(options)
+    if options.prompt == "-" and os.isatty(2):  # the pipe is spent, and the person is still there
+        with suppress(OSError), open("/dev/tty", "rb") as keyboard:
+            os.dup2(keyboard.fileno(), 0)
+    terminal = context.at_terminal
+    if terminal and "0" in options.budget:
+        tell("The budget is 0. For dollars write 10usd, as the shell eats an unquoted $10.")
     command = StartRun(
         directory=None if options.session else context.directory,
         session=options.session and context.session(),
@@ -24,7 +33,7 @@ def run(context: Context) -> int:
         access=options.access or ("ask" if terminal else "read-only"),
         attended=terminal or options.detach or options.on_exhausted == "pause",
         stop_on_disconnect=not options.detach,
-        **job.work(options),
+        **work,
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = context.call(command)
@@ -44,7 +53,8 @@ def see_through(context: Context, status: Status) -> int:
             from outlay.cli.live import watch
 
             return watch(context.client, session, root)
-        status = context.call(Wait(session=session, run=root, stop_on_disconnect=not terminal))
+        with narrating(context, status):
+            status = context.call(Wait(session=session, run=root, stop_on_disconnect=not terminal))
     except KeyboardInterrupt:
         with suppress(NotFound):
             context.call(Stop(session=session, run=root))

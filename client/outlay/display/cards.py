@@ -75,6 +75,11 @@ def work(status: Status) -> str:
 
 
 def remarks(status: Status) -> list[str]:
-    """Notes, and the error if it failed."""
+    """Notes, the error if it failed, and the prompts that wait their turn."""
     error = [f"Error: {status.error}"] if status.error else []
-    return [text.inert(line) for line in (*(f"Note: {note}" for note in status.notes), *error)]
+    queued = (
+        f"Queued: {one.title} (`outlay stop {status.session} --run {one.id}` drops it)"
+        for one in status.queued
+    )
+    notes = (f"Note: {note}" for note in status.notes)
+    return [text.inert(line) for line in (*notes, *error, *queued)]

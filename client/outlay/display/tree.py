@@ -23,6 +23,7 @@ _WAITS = {
     "approval": "needs approval",
     "retry": "retrying",
     "key": "needs a key",
+    "client": "waits for its client",
     "sleep": "sleeping",
 }
 

@@ -1,4 +1,4 @@
-"""The two things a run asks of the budget, a model call and a helper, and whether they fit now.
+"""What a run asks of the budget (a call, a helper, time for a tool), and whether they fit now.
 
 Nothing here changes an account.
 """
@@ -44,7 +44,11 @@ class Denied(Struct, frozen=True):
     limit: Limit | None = None
 
 
-Outcome = Hold | Close | Cut | RunBudget | Denied
+class Proceed(Struct, frozen=True):
+    pass
+
+
+Outcome = Hold | Close | Cut | RunBudget | Denied | Proceed
 
 
 class Fits(NamedTuple):
@@ -59,7 +63,7 @@ class Exhausted(NamedTuple):
     pass
 
 
-Verdict = Fits | MustWait | Exhausted | Cut | Denied
+Verdict = Fits | MustWait | Exhausted | Cut | Denied | Proceed
 
 
 def returning(lane: Lane) -> int:
@@ -160,6 +164,25 @@ class Call(Request):
             return self.quote(self.input_tokens, output)[limit.part]
 
         return bisect_right(range(most + 1), room, key=cost) - 1
+
+
+class Work(Request):
+    """A script's tool call, which takes only time."""
+
+    __slots__ = ()
+
+    def lanes(self) -> tuple[Lane, ...]:
+        return ()
+
+    def judge(self, now_ms: int) -> Verdict:
+        if not self.blocking(now_ms):
+            return Proceed()
+        if self.run.tree.account.finishing == "money":
+            return Denied("finishing")
+        return Exhausted()
+
+    def shortages(self, now_ms: int, *, in_full: bool) -> Iterator[tuple[Limit, int]]:
+        yield self._time_shortage(now_ms, in_full)
 
 
 class Spawn(Request):

@@ -28,6 +28,7 @@ from outlayd.budget.requests import (
     Hold,
     MustWait,
     Outcome,
+    Proceed,
     Request,
     Spawn,
 )
@@ -130,6 +131,7 @@ class Rules:
         raises = self.raises(tree, more)
         for limit, amount in raises.items():
             limit.raised += amount
+            limit.source = "session"
         for request in list(tree.parked):
             self._unpark(request)
         self._limits_changed(tree)
@@ -192,7 +194,7 @@ class Rules:
                 then: Literal["close", "finish"] = "close" if limit.name == "grant" else "finish"
                 self.effects.append(RanOut(request, (limit,), then))
                 self._decide(request, verdict)
-            case Cut() | Denied():
+            case Cut() | Denied() | Proceed():
                 self._decide(request, verdict)
 
     def _book(self, call: Call, output_tokens: int) -> Hold:

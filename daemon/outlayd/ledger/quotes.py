@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from outlay_protocol.amounts import show
+from outlayd import clock
 from outlayd.budget.accounts import Cost
 from outlayd.providers.messages import Usage
 from outlayd.providers.models import Model
@@ -10,6 +12,7 @@ from outlayd.store.store import Store
 # What a server may add to a request's bytes: its hidden prompt and its template.
 OVERHEAD_TOKENS = 1024
 UNKNOWN_OVERHEAD_TOKENS = 8192
+MARGIN_DAYS = 14
 MARGIN_TOKENS_MAX = 500_000  # so that one absurd report cannot put a model beyond every budget
 
 
@@ -19,6 +22,7 @@ class Experience(Struct):
     overhead: int
     input_margin: int = 0
     output_margin: int = 0
+    overbilled_on: int = 0  # the last day on which it needed a margin
 
 
 class Quoter:
@@ -29,7 +33,21 @@ class Quoter:
         if self._name not in known:
             untried = Experience(OVERHEAD_TOKENS if model.built_in else UNKNOWN_OVERHEAD_TOKENS)
             known[self._name] = store.get_named(self._name, Experience) or untried
-        self.experience = known[self._name]
+        seen = self.experience = known[self._name]
+        if _today() > seen.overbilled_on + MARGIN_DAYS:
+            seen.input_margin = seen.output_margin = 0
+
+    @property
+    def widening(self) -> str | None:
+        """For a person who wonders why so little fits."""
+        seen = self.experience
+        if not (margin := seen.input_margin + seen.output_margin):
+            return None
+        days = seen.overbilled_on + MARGIN_DAYS + 1 - _today()
+        return (
+            f"Holds for {self.model.name} are {show(margin, 'tokens')} tokens wider than usual, as "
+            f"it has billed above one. That ends in {days} days, unless it does so again."
+        )
 
     def quote(self, input_tokens: int, output_tokens: int) -> Cost:
         input_tokens += self.experience.input_margin
@@ -48,11 +66,16 @@ class Quoter:
             overhead,
             _widened(seen.input_margin, input_excess),
             _widened(seen.output_margin, output_excess),
+            _today() if max(input_excess, output_excess) > 0 else seen.overbilled_on,
         )
         if learnt != seen:
-            seen.overhead = learnt.overhead
+            seen.overhead, seen.overbilled_on = learnt.overhead, learnt.overbilled_on
             seen.input_margin, seen.output_margin = learnt.input_margin, learnt.output_margin
             self._store.put_named(self._name, seen)
+
+
+def _today() -> int:
+    return int(clock.now()) // 86_400
 
 
 def _widened(margin: int, excess: int) -> int:

@@ -54,6 +54,11 @@ class Model(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.name.partition("/")[2]
 
     @property
+    def context_max(self) -> int:
+        """For arithmetic: an unknown context is as good as endless."""
+        return self.context_tokens or 10**9
+
+    @property
     def output_margin(self) -> int:
         """Output tokens that a hold must allow beyond the cap."""
         return self.dialect.output_margin

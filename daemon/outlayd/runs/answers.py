@@ -8,7 +8,8 @@ import msgspec
 
 from outlayd.providers.messages import Reply, UserMessage
 from outlayd.runs import wording
-from outlayd.runs.run import Run, one_line
+from outlayd.runs.run import Run
+from outlayd.runs.text import one_line
 from outlayd.tools.base import ToolError
 
 if TYPE_CHECKING:
@@ -19,9 +20,11 @@ BAD_ANSWERS_MAX = 3
 
 @lru_cache(16)
 def validator(schema: str) -> "jsonschema_rs.Validator":
-    """A model wrote the schema, so it may fetch nothing and its patterns run in linear time."""
+    """A model wrote the schema, so checking it may fetch nothing, and must be quick."""
     import jsonschema_rs
 
+    if re.search(r'"\$(ref|dynamicRef|recursiveRef)":', schema):  # each can double the work
+        raise ToolError("`output` may not use $ref: write each part in its place.")
     try:
         patterns = jsonschema_rs.RegexOptions()
         return jsonschema_rs.validator_for(schema, offline=True, pattern_options=patterns)

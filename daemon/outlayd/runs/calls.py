@@ -9,6 +9,7 @@ import trio
 
 from outlay_protocol import events
 from outlay_protocol.amounts import show
+from outlayd import clock
 from outlayd.budget.members import OUTPUT_TOKENS_MIN
 from outlayd.budget.requests import Call, Close, Cut, Hold
 from outlayd.providers.messages import Failure, Reply, Usage
@@ -23,11 +24,13 @@ BACKOFF_S = 0.5
 BACKOFF_S_MAX = 30
 RETRY_AFTER_S_MAX = 3600
 
+Cause = Literal["turn", "closing", "compaction", "handoff"]
+
 
 class Step(NamedTuple):
     """`prepare` puts the conversation in its final form, once the call is admitted."""
 
-    cause: Literal["turn", "closing", "compaction", "handoff"]
+    cause: Cause
     input_tokens: int
     output_tokens: int
     prepare: Callable[[], None]
@@ -39,7 +42,14 @@ class Answered(NamedTuple):
     output_cap: int
 
 
-async def call_model(run: Run, step: Step) -> Answered | Failure | Close | Cut:
+class Outdated(NamedTuple):
+    """A message came while the call waited, so it was not sent."""
+
+
+Result = Answered | Failure | Close | Cut | Outdated
+
+
+async def call_model(run: Run, step: Step) -> Result:
     attempts = charged = 0
     while True:
         result = await _attempt(run, step, retry=attempts > 0)
@@ -57,7 +67,7 @@ async def call_model(run: Run, step: Step) -> Answered | Failure | Close | Cut:
         if attempts >= most or charged >= CHARGED_ATTEMPTS_MAX or delay_s > RETRY_AFTER_S_MAX:
             tries = "1 try" if attempts == 1 else f"{attempts} tries"
             return Failure("permanent", f"{result.message} (gave up after {tries})", result.usage)
-        at = time.time() + delay_s
+        at = clock.now() + delay_s
         run.tree.emit(events.Retrying(run.name, result.message, attempts, most, round(at)))
         when = time.strftime("%H:%M:%S", time.localtime(at))
         with run.waiting("retry", f"try {attempts + 1} of {most} at {when}: {result.message}"):
@@ -70,7 +80,7 @@ def _attempts_max(run: Run, failure: Failure) -> int:
     return ATTEMPTS_MAX if failure.retry_after_s is None else ATTEMPTS_MAX_WHEN_TOLD
 
 
-async def _attempt(run: Run, step: Step, *, retry: bool) -> Answered | Failure | Close | Cut | None:
+async def _attempt(run: Run, step: Step, *, retry: bool) -> Result | None:
     """None if there is no key to send it with."""
     host, tree, talk, model = run.host, run.tree, run.talk, run.model
     call = Call(
@@ -86,6 +96,9 @@ async def _attempt(run: Run, step: Step, *, retry: bool) -> Answered | Failure |
     if not isinstance(hold, Hold):
         assert isinstance(hold, Close | Cut)
         return hold
+    if run.record.mail and step.cause == "turn" and not retry:
+        host.ledger.release(hold)
+        return Outdated()
     # The key is looked for only now, so that a parked step finds its pause again without one.
     credentials = tree.credentials.get(model.name)
     if credentials is None:

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from outlay_protocol.amounts import show, usd_string
+from outlay_protocol.amounts import usd_string
 from outlay_protocol.status import Amounts, Pause
 from outlayd.budget.accounts import NOTHING, Cost
 from outlayd.budget.requests import Spawn
 from outlayd.providers.messages import Reply
 from outlayd.runs import limits
 from outlayd.runs.records import QuestionRecord, name_of
-from outlayd.runs.run import Run, one_line
+from outlayd.runs.run import Run
+from outlayd.runs.text import one_line
 
 if TYPE_CHECKING:
     from outlayd.runs.tree import Tree
@@ -92,7 +93,7 @@ def _estimate(tree: "Tree") -> tuple[Amounts, str]:
         run = runs.pop()
         children, pending = run.children.values(), len(_pending_briefs(run))
         live = [child for child in children if not child.ended]
-        whole = [c for c in children if c.record.ending == "done" and not c.record.reason]
+        whole = [c for c in children if c.record.ending == "done"]
         step = _step_cost(run)
         costs.append(step)
         if whole and (live or pending):
@@ -109,9 +110,8 @@ def _estimate(tree: "Tree") -> tuple[Amounts, str]:
             runs += live
     total = _sum(costs)
     priced = all(model.price for model in tree.record.models.values())
-    text = f"{show(total.tokens, 'tokens')} tokens"
-    text += f" ({show(total.nanos, 'usd')})" if priced else ""
-    basis = "to finish, going by the helpers that have" if from_siblings else "for one more round"
+    text = limits.cost_text(total, priced=priced)
+    basis = "to finish, going by finished helpers" if from_siblings else "for one more round"
     return Amounts(total.tokens, usd_string(total.nanos) if priced else None), (
         f"about {text} {basis}"
     )

@@ -1,49 +1,68 @@
 """Replacing a conversation with its summary: when the context fills, and for a handoff."""
 
-from functools import partial
+from msgspec.structs import replace
 
-from outlayd.budget.requests import Close, Cut
-from outlayd.providers.messages import Failure, Usage
+from outlayd.providers.messages import Failure, Usage, UserMessage
 from outlayd.runs import trimming, wording
-from outlayd.runs.calls import Answered, Step, call_model
-from outlayd.runs.entries import Summary
+from outlayd.runs.calls import Answered, Cause, Result, Step, call_model
+from outlayd.runs.conversation import Size
+from outlayd.runs.entries import Revision, Summary
 from outlayd.runs.run import Run
+from outlayd.runs.text import clip
 
 SUMMARY_TOKENS_MAX = 4096
 FULL = 0.9  # of the context, counting the next reply
+# After an overflow the stated context size is not to be trusted. A request may then pass the last
+# one that the model took by this many tokens, for each overflow in turn.
+BEYOND_TOKENS = (2000, 200)
+REFUSED_CHARS_KEPT = 1000
 
 
 def is_due(run: Run) -> bool:
-    context = run.model.context_tokens
-    if context is None or not run.talk.has_reply:
-        return False
-    return run.talk.size().estimate + run.model.max_output_tokens > FULL * context
+    if run.record.overflows is not None or run.tree.record.handoff:
+        return True
+    full = run.talk.size().estimate + run.model.max_output_tokens > FULL * run.model.context_max
+    return full and run.talk.has_reply
 
 
-async def compact(run: Run, *, overflowed: bool = False) -> Answered | Failure | Close | Cut:
-    """After an overflow the stated context size is not to be trusted, so it sends the least."""
-    talk, model, handoff = run.talk, run.model, run.tree.record.handoff
+async def compact(run: Run) -> Result:
+    talk, model, record, handoff = run.talk, run.model, run.record, run.tree.record.handoff
+    record.overflows = record.overflows or 0  # stored with the call, so that a restart goes on
     output = min(SUMMARY_TOKENS_MAX, model.max_output_tokens)
-    room = FULL * (model.context_tokens or 10**9) - output
-    revision = trimming.fit(
-        talk, wording.SUMMARISE, lambda size: size.estimate <= room and not overflowed
-    )
-    step = Step(
-        "handoff" if handoff else "compaction",
-        talk.size(revision).bound,
-        output,
-        partial(talk.revise, revision),
-        output_min=output,
-    )
-    result = await call_model(run, step)
+    room = FULL * model.context_max - output
+    if record.overflows:
+        room = min(room, talk.measured_tokens + BEYOND_TOKENS[record.overflows - 1])
+
+    def fits(size: Size) -> bool:
+        return size.estimate <= room
+
+    def prepare() -> None:
+        talk.revise(revision)
+        run.save()
+
+    revision = trimming.fit(talk, wording.SUMMARISE, fits, prompts_too=True)
+    cause: Cause = "handoff" if handoff else "compaction"
+    result = await call_model(run, Step(cause, talk.size(revision).bound, output, prepare, output))
     match result:
-        case Failure("overflow") if not overflowed:
-            return await compact(run, overflowed=True)
         case Answered(reply) if not reply.text.strip():
             return Failure("permanent", f"{model.name} wrote an empty summary", Usage())
         case Answered(reply):
-            text = wording.SUMMARY.format(summary=reply.text)
-            talk.add(
-                Summary(text if handoff else text + wording.RESUME_TASK.format(task=talk.task))
-            )
+            text, record.overflows = wording.SUMMARY.format(summary=reply.text), None
+            text += "" if handoff else wording.RESUME_TASK + talk.task
+            talk.add(Summary(text, talk.prefix_name, talk.task))
     return result
+
+
+def meet_overflow(run: Run) -> bool:
+    """Whether a compaction may yet help. If not, it leaves the conversation fit to go on with."""
+    talk, record = run.talk, run.record
+    run.save()
+    if (record.overflows or 0) < len(BEYOND_TOKENS) and (talk.has_reply or is_due(run)):
+        record.overflows = (record.overflows or 0) + 1
+        return True
+    last = talk.tail[-1]
+    if isinstance(last, UserMessage):
+        summary, lead, task = last.text.rpartition(wording.RESUME_TASK)
+        shortened = summary + lead + clip(task, REFUSED_CHARS_KEPT)
+        talk.add(Revision(1, (replace(last, text=shortened),)))
+    return False

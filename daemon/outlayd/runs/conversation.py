@@ -14,6 +14,7 @@ from outlayd.ledger.quotes import Quoter
 from outlayd.providers import requests
 from outlayd.providers.messages import Message, Prefix, Reply, ToolResult, ToolResults, UserMessage
 from outlayd.runs.entries import (
+    SUMMARY_START,
     Entry,
     Finished,
     Intent,
@@ -49,8 +50,9 @@ class Conversation:
     def __init__(self, host: Host, id_: int, quoter: Quoter) -> None:
         self._host, self._id, self.quoter = host, id_, quoter
         self.length = 0  # in entries
-        self.prefix = Prefix("", ())
+        self.prefix_name, self.prefix = "", Prefix("", ())
         self.task = ""  # the latest prompt
+        self.prompted_at = 0  # the entry that holds it
         self.tail: list[Message] = []  # the last reply, and what follows it
         self.step = 0  # the entry that holds the last reply
         self.finished: dict[int, ToolResult] = {}  # of the last reply's calls, until all are
@@ -64,8 +66,10 @@ class Conversation:
 
     def load(self, opening: Opening | None = None) -> None:
         """Read what is stored. A new `opening` is added if it offers tools that it lacks."""
-        entries = decode_entries(self._host.store.entries(self._id))
-        openings = [entry for entry in entries if isinstance(entry, Opening)]
+        store = self._host.store
+        entries = decode_entries(store.entries(self._id, from_last=SUMMARY_START))
+        self.length = store.count_entries(self._id) - len(entries)
+        openings = [entry for entry in entries if isinstance(entry, Opening | Summary)]
         if opening and openings and self._tools(opening) <= self._tools(openings[-1]):
             opening = None
         current = opening or (openings[-1] if openings else None)
@@ -99,6 +103,11 @@ class Conversation:
     def has_reply(self) -> bool:
         return isinstance(self.tail[0], Reply)
 
+    @property
+    def measured_tokens(self) -> int:
+        """The last request that the model took, with its reply."""
+        return self._measured[-1][1] if self._measured else 0
+
     def size(self, revision: Revision = UNCHANGED) -> Size:
         """The input tokens of the next request."""
         kept = len(self._items) - revision.drop
@@ -112,7 +121,7 @@ class Conversation:
     def body(self, output_tokens: int, *, tools_off: bool) -> bytes:
         return requests.body(self.quoter.model, self.prefix, self._items, output_tokens, tools_off)
 
-    def _tools(self, opening: Opening) -> set[str]:
+    def _tools(self, opening: Opening | Summary) -> set[str]:
         return {tool.name for tool in self._host.stored_prefix(opening.prefix).tools}
 
     def _fold(self, entry: Entry) -> None:
@@ -129,9 +138,9 @@ class Conversation:
             case Note(text):
                 self._revise(1, [replace(self.tail[-1], note=text)])
             case Opening(prefix):
-                self.prefix = self._host.stored_prefix(prefix)
+                self._open_with(prefix)
             case Prompt(text):
-                self.task, self.repeats = text, 0
+                self.task, self.repeats, self.prompted_at = text, 0, self.length
                 self._revise(0, [UserMessage(text)])
             case UserMessage():
                 self._revise(0, [entry])
@@ -141,8 +150,13 @@ class Conversation:
                 self.journals.setdefault(index, []).append(entry)
             case Revision(drop, messages):
                 self._revise(drop, messages)
-            case Summary(text):
+            case Summary(text, prefix, task):
+                self._open_with(prefix)
+                self.task, self.seen = task, {}
                 self._revise(len(self._items), [UserMessage(text)])
+
+    def _open_with(self, prefix: str) -> None:
+        self.prefix_name, self.prefix = prefix, self._host.stored_prefix(prefix)
 
     def _fold_reply(self, reply: Reply) -> None:
         self.step, self.tail, self.intent = self.length, [], ()

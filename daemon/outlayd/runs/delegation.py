@@ -18,7 +18,8 @@ from outlayd.runs import answers, figures, limits, wording
 from outlayd.runs.conversation import Conversation, opening_size
 from outlayd.runs.entries import Opening, Place, Prompt
 from outlayd.runs.records import RunRecord
-from outlayd.runs.run import Run, one_line
+from outlayd.runs.run import Run
+from outlayd.runs.text import one_line
 from outlayd.runs.tool_use import no_such_tool
 from outlayd.tools.base import Output, ToolError, parser_of
 

@@ -49,9 +49,14 @@ class Revision(Struct, tag="revision"):
 
 
 class Summary(Struct, tag="summary"):
-    """Replaces all messages so far."""
+    """Replaces all messages so far. It has all that is needed of the entries before it."""
 
     text: str
+    prefix: str
+    task: str
+
+
+SUMMARY_START = b'{"type":"summary"'
 
 
 Entry = (

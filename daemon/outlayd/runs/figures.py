@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from outlay_protocol.amounts import show, usd_string
+from outlay_protocol.amounts import Unit, on_wire, show
 from outlayd.budget.accounts import Limit
 from outlayd.budget.members import RunBudget
 from outlayd.runs import wording
@@ -15,7 +15,14 @@ if TYPE_CHECKING:
 Figures = dict[str, tuple[int, int, int]]  # limit, used and remaining, by name
 Report = dict[str, dict[str, int | str | None]]
 
-_UNITS = ("tokens", "usd", "helper_tokens", "seconds", "children", "depth")
+_UNITS: dict[str, Unit] = {
+    "tokens": "tokens",
+    "usd": "usd",
+    "helper_tokens": "tokens",
+    "seconds": "time",
+    "children": "count",
+    "depth": "count",
+}
 
 
 def _figures(run: RunBudget, now_ms: int) -> Figures:
@@ -59,12 +66,9 @@ def for_script(run: "Run") -> Report:
 
 
 def _report(run: "Run") -> Report:
-    def wire(name: str, value: int) -> int | str:
-        return usd_string(value) if name == "usd" else value // 1000 if name == "seconds" else value
-
     figures = _of(run)
     return {
-        part: {name: wire(name, values[place]) for name, values in figures.items()}
+        part: {name: on_wire(values[place], _UNITS[name]) for name, values in figures.items()}
         for place, part in enumerate(("limits", "used", "remaining"))
     }
 

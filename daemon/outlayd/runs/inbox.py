@@ -11,7 +11,8 @@ from outlayd import clock
 from outlayd.runs import limits
 from outlayd.runs.host import Host
 from outlayd.runs.records import QuestionRecord, name_of
-from outlayd.runs.run import Run, clip
+from outlayd.runs.run import Run
+from outlayd.runs.text import clip
 
 if TYPE_CHECKING:
     from outlayd.runs.tree import Tree

@@ -9,23 +9,26 @@ import trio
 from outlay_protocol import events
 from outlay_protocol.errors import Refusal
 from outlayd import config
-from outlayd.providers.messages import ToolResult
-from outlayd.providers.models import recover
-from outlayd.runs import inbox, scripting, wording
+from outlayd.providers.models import Credentials, recover
+from outlayd.runs import inbox, scripting
 from outlayd.runs.conversation import Conversation
-from outlayd.runs.entries import Finished, Prompt
+from outlayd.runs.entries import Prompt
 from outlayd.runs.loop import drive
+from outlayd.runs.run import BETWEEN_STEPS
+from outlayd.runs.tool_calls import abandon_tool_calls
 from outlayd.runs.toolbox import Toolbox, workspace_of
 from outlayd.runs.tree import Tree
+from outlayd.tools.base import printable
 from outlayd.tools.instructions import project_instructions
 
-_FINDING = (None, "start", "script")
+CLIENT_GRACE_S = 30
 
 
 async def live(tree: Tree) -> None:
     root, session = tree.root, tree.session
     try:
         with root.scope:
+            await _wait_for_client(tree)
             with root.waiting("queue"):
                 while session.trees[0] is not tree and not root.ended:
                     await session.waiters.park()
@@ -39,15 +42,31 @@ async def live(tree: Tree) -> None:
 
 async def offer_keys(tree: Tree, environment: Mapping[str, str]) -> None:
     """Take from this environment each key that the tree lacks, if it is the same key."""
-    for name, model in list(tree.record.models.items()):
-        if name not in tree.credentials and (found := await recover(model, environment)):
-            tree.credentials[name] = found
-            tree.session.wake()
+    if tree.record.models.keys() <= tree.credentials.keys():
+        return
+    async with tree.finding_keys:  # a key command may ask the person, so run it once
+        for name, model in list(tree.record.models.items()):
+            if name not in tree.credentials and (found := await recover(model, environment)):
+                tree.credentials[name] = found
+                tree.session.wake()
+
+
+async def _wait_for_client(tree: Tree) -> None:
+    """The client that it was tied to may have died with the last daemon."""
+    if tree.record.pause:
+        tree.claim()
+    if tree.record.tied and not tree.claimed.is_set():
+        with tree.root.waiting("client"), trio.move_on_after(CLIENT_GRACE_S):
+            await tree.claimed.wait()
+        if not tree.claimed.is_set():
+            tree.stop(tree.root, reason="its client went away")
 
 
 async def _work(tree: Tree) -> None:
     async with AsyncExitStack() as stack:
         await _equip(tree, stack)
+        if tree.record.handoff:
+            await tree.host.store.commit()  # its conversation is a copy, which is read from disk
         _open_conversation(tree)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_look_after, tree)
@@ -57,24 +76,37 @@ async def _work(tree: Tree) -> None:
 
 async def _equip(tree: Tree, stack: AsyncExitStack) -> None:
     try:
-        settings = config.load(tree.host.home.config)
+        setup = config.load(tree.host.home.config)
     except Refusal as refusal:
         # Only after a restart, or in the queue. Work in hand outlives a typo.
         tree.note(f"Going on without MCP servers: {refusal.message}")
-        settings = config.Config()
+        setup = config.Config()
     await offer_keys(tree, tree.host.environment)
-    workspace, extra = workspace_of(tree, settings), {}
-    if settings.mcp:
+    _recover_variables(tree, setup)
+    workspace, extra = workspace_of(tree, setup), {}
+    instructions, problems = await project_instructions(workspace)
+    if setup.mcp:
         from outlayd.tools.mcp import open_servers
 
         try:
-            servers = await stack.enter_async_context(open_servers(settings.mcp, workspace))
-            extra, problems = dict(servers.tools), servers.problems
+            servers = await stack.enter_async_context(open_servers(setup.mcp, workspace))
+            extra, problems = dict(servers.tools), problems + servers.problems
         except Refusal as refusal:
-            problems = [refusal.message]
-        for problem in problems:
-            tree.note(problem)
-    tree.toolbox = Toolbox(tree, workspace, await project_instructions(workspace), extra)
+            problems.append(refusal.message)
+    for problem in problems:
+        tree.note(problem)
+    tree.toolbox = Toolbox(tree, workspace, instructions, extra)
+
+
+def _recover_variables(tree: Tree, setup: config.Config) -> None:
+    """Those of MCP servers are like keys: after a restart the daemon's do, if they are the same."""
+    digests, own = tree.record.variable_digests, tree.host.environment
+    for name in setup.mcp_variables:
+        if name in tree.environment:
+            digests[name] = Credentials(tree.environment[name]).digest
+            tree.save()
+        elif name in own and digests.get(name, "") == Credentials(printable(own[name])).digest:
+            tree.environment = {**tree.environment, name: own[name]}
 
 
 def _open_conversation(tree: Tree) -> None:
@@ -85,15 +117,10 @@ def _open_conversation(tree: Tree) -> None:
     talk.load(None if prompt is None else tree.toolbox.opening())
     if prompt is None:
         return
-    # An earlier prompt may have been stopped in the middle of a step.
-    for index, call in enumerate(talk.unanswered.tool_calls if talk.unanswered else ()):
-        if talk.unanswered and index not in talk.finished:
-            began = talk.intent[:1] == (index,) or index in talk.journals
-            text = wording.OUTCOME_UNKNOWN if began else wording.NOT_RUN
-            talk.add(Finished(index, ToolResult(call.id, text, is_error=True)))
+    abandon_tool_calls(root)  # if a restart kept the last prompt from doing so
     talk.add(Prompt(prompt or root.record.title))
     if tree.record.script:
-        talk.add(scripting.as_reply(tree.record.script, prompt))
+        talk.add(scripting.as_reply(root, tree.record.script, prompt))
         tree.record.script = ""
     tree.record.prompt = None
     tree.save()
@@ -102,7 +129,7 @@ def _open_conversation(tree: Tree) -> None:
 
 async def _look_after(tree: Tree) -> None:
     """Once each run is back where it was, a stored pause has its steps again or is withdrawn."""
-    while tree.record.pause and any(run.waiting_for in _FINDING for run in tree.live.values()):
+    while tree.record.pause and any(run.waiting_for in BETWEEN_STEPS for run in tree.live.values()):
         await trio.sleep(0.001)
     tree.resumed.set()
     tree.pauses.unparked()
@@ -111,6 +138,8 @@ async def _look_after(tree: Tree) -> None:
 
 async def _close(tree: Tree) -> None:
     host, root, session, record = tree.host, tree.root, tree.session, tree.record
+    if root.conversation:
+        abandon_tool_calls(root)
     if record.prompt is None:
         await host.store.commit()
         entries = host.store.count_entries(-record.session)

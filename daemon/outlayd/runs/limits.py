@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable
 
-from outlay_protocol.amounts import show, usd_string
+from outlay_protocol.amounts import on_wire, show
 from outlay_protocol.status import UNITS, LimitStatus, Raise
-from outlayd.budget.accounts import Limit
+from outlayd.budget.accounts import Cost, Limit
 from outlayd.budget.members import TreeBudget
 
 
 def wire(limit: Limit, amount: int) -> int | str:
-    unit = UNITS[limit.name]
-    return usd_string(amount) if unit == "usd" else amount // 1000 if unit == "time" else amount
+    return on_wire(amount, UNITS[limit.name])
 
 
 def amount_text(limit: Limit, amount: int) -> str:
@@ -18,6 +17,10 @@ def amount_text(limit: Limit, amount: int) -> str:
     noun = {"children": f" helper{plural} per agent", "depth": f" level{plural}"}.get(limit.name)
     unit = UNITS[limit.name]
     return show(amount, unit) + (" tokens" if unit == "tokens" else noun or "")
+
+
+def cost_text(cost: Cost, *, priced: bool) -> str:
+    return f"{show(cost.tokens, 'tokens')} tokens" + f" ({show(cost.nanos, 'usd')})" * priced
 
 
 def label(limit: Limit, tree: TreeBudget) -> str:
@@ -47,6 +50,7 @@ def status(limit: Limit, tree: TreeBudget, now_ms: int) -> LimitStatus:
         f"{name[0].upper()}{name[1:]}: {show(used, unit)} of {amount_text(limit, limit.most)} used"
     )
     for amount, purpose in (
+        (limit.estimated, "of it estimated"),
         (limit.reserved, "kept for the answer"),
         (limit.earmarked, "granted to helpers"),
     ):

@@ -5,7 +5,7 @@ from functools import partial
 import structlog
 
 from outlay_protocol import events
-from outlayd.budget.members import CLOSING_OUTPUT_TOKENS, OUTPUT_TOKENS_MIN
+from outlayd.budget.members import CLOSING_NOTE_TOKENS, CLOSING_OUTPUT_TOKENS, OUTPUT_TOKENS_MIN
 from outlayd.budget.requests import Close, Cut
 from outlayd.providers.messages import Failure, Reply, ToolResult, UserMessage
 from outlayd.runs import answers, compaction, figures, limits, trimming, wording
@@ -48,15 +48,11 @@ async def drive_helper(run: Run) -> None:
 
 
 async def _take_turn(run: Run) -> None:
-    talk, record = run.talk, run.record
-    while record.inbox:
-        talk.add(UserMessage(wording.MESSAGE.format(text=record.inbox.pop(0))))
-        run.save()
-    summarising = run.tree.record.handoff or compaction.is_due(run)
+    record = run.record
+    summarising = compaction.is_due(run)
+    if not summarising:
+        _read_mail(run)
     result = await (compaction.compact(run) if summarising else call_model(run, _turn(run)))
-    overflowed = isinstance(result, Failure) and result.kind == "overflow"
-    if overflowed and not summarising and talk.has_reply:
-        summarising, result = True, await compaction.compact(run, overflowed=True)
     match result:
         case Answered(reply) if summarising:
             if run.tree.record.handoff:
@@ -71,8 +67,14 @@ async def _take_turn(run: Run) -> None:
             run.save()
         case Close(met) | Cut(met):
             _end_with_findings(run, f"{limits.named(met, run.budget.tree) or 'the budget'} ran out")
-        case Failure():
-            _fail(run, "provider", result.message)
+        case Failure(kind, message) if kind != "overflow" or not compaction.meet_overflow(run):
+            _fail(run, "provider", message)
+
+
+def _read_mail(run: Run) -> None:
+    while run.record.mail:
+        run.talk.add(UserMessage(wording.MESSAGE.format(text=run.record.mail.pop(0))))
+        run.save()
 
 
 def _turn(run: Run) -> Step:
@@ -100,7 +102,7 @@ def _hear(run: Run, reply: Reply) -> None:
         cut = wording.CUT_CALL.format(tokens=run.model.max_output_tokens)
         for index, call in enumerate(reply.tool_calls):
             run.talk.add(Finished(index, ToolResult(call.id, cut, is_error=True)))
-    elif not reply.tool_calls and not run.record.inbox:
+    elif not reply.tool_calls and not run.record.mail:
         answers.accept(run, reply)
 
 
@@ -120,9 +122,10 @@ async def _close(run: Run, why: str) -> None:
     full = min(CLOSING_OUTPUT_TOKENS, model.max_output_tokens)
 
     def fits(size: Size, output: int = full) -> bool:
-        in_context = size.estimate + output <= (model.context_tokens or 10**9)
+        in_context = size.estimate + output <= model.context_max
         return in_context and run.budget.can_close_with(talk.quoter.quote(size.bound, output))
 
+    _read_mail(run)
     revision = trimming.fit(talk, wording.CLOSE, fits)
     size = talk.size(revision)
     if fits(size, OUTPUT_TOKENS_MIN):
@@ -144,7 +147,10 @@ def _end_with_findings(run: Run, why: str) -> None:
     if run.budget.tree.account.tokens.spent:
         run.tree.note("No closing call could be made, so the answer is the findings as they stood.")
     else:
-        run.tree.note("Nothing was sent: the budget is too small for one model call.")
+        step, quote = _turn(run), run.talk.quoter.quote
+        needed = quote(step.input_tokens + CLOSING_NOTE_TOKENS, 2 * CLOSING_OUTPUT_TOKENS)
+        cost = limits.cost_text(needed, priced=run.model.price is not None)
+        run.tree.note(f"Nothing was sent: one model call needs about {cost} free.")
     run.tree.end(run, "done", why, run.findings() or wording.NO_FINDINGS)
 
 

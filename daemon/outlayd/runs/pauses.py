@@ -10,6 +10,7 @@ from outlay_protocol.status import UNITS
 from outlayd.budget.accounts import Limit
 from outlayd.budget.requests import Denied
 from outlayd.budget.rules import RanOut
+from outlayd.config import DEPTH_MAX
 from outlayd.runs import card, limits
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Pauses:
         figures = [limits.status(limit, tree.budget, now_ms) for limit in effect.limits]
         remedy = limits.remedy(effect.limits, tree.session.name)
         tree.emit(events.Exhausted(run.name, figures, effect.then, remedy))
+        if run.conversation and (wider := run.conversation.quoter.widening):
+            tree.note(wider)
         match effect.then, effect.request.outcome:
             case "fail", _:
                 tree.fail("budget", f"Ran out of {named}.")
@@ -95,8 +98,16 @@ class Pauses:
         if more.keys() - units:
             named = limits.named(self.blocking, self._tree.budget)
             raise Refusal("bad_amount", f"that is the wrong unit: {named} ran out")
+        depth = self._tree.budget.account.depth
+        if depth in self.blocking and depth.most + more.get("count", 0) > DEPTH_MAX:
+            raise Refusal("bad_amount", f"the most depth is {DEPTH_MAX}")
         return more
 
     def _note_finishing(self, met: Iterable[Limit]) -> None:
         named = limits.named(met, self._tree.budget)
-        self._tree.note(f"Finished without helpers: {named} ran out.", scaled_down=True)
+        text = f"Finished without helpers: {named} ran out."
+        if lost := self._tree.session.account.tokens.estimated:
+            text += (
+                f" {amounts.show(lost, 'tokens')} tokens of it are estimated, not billed for sure."
+            )
+        self._tree.note(text, scaled_down=True)

@@ -20,11 +20,12 @@ from outlayd.providers.models import Credentials, Model, resolve
 from outlayd.runs import settings
 from outlayd.runs.delegation import TITLE_CHARS_MAX
 from outlayd.runs.records import SessionRecord
-from outlayd.runs.run import one_line
 from outlayd.runs.session import Session
 from outlayd.runs.sessions import Sessions
+from outlayd.runs.text import one_line
 from outlayd.runs.toolbox import check_tool_names
 from outlayd.tools import sandbox
+from outlayd.tools.base import printable
 
 QUEUED_PROMPTS_MAX = 100
 # For commands and schedules to run with when there is no client. None of them holds a secret.
@@ -45,6 +46,7 @@ class Plan:
     session: Session | None
     directory: Path
     values: settings.Values
+    agent_values: settings.Values  # not yet applied
     account: Account
     pool: Pool
     tree_account: TreeAccount
@@ -103,15 +105,28 @@ async def make(sessions: Sessions, command: StartRun) -> Plan:
         else settings.new_accounts(setup, environment, agent)
     )
     in_use = [model, helper_model, *(sessions.models_on(account) if session else ())]
-    settings.check(values, account, pool, in_use, path)
+    agent_values = settings.of_agent(agent, account, pool) if session and command.agent else {}
+    settings.check(agent_values | values, account, pool, in_use, path)
     if session is None:
         settings.apply(values, "session", account, pool)
     policy = command.on_exhausted or agent.on_exhausted or command.default_on_exhausted
     tree_account = preset.new_account(policy)
     settings.apply_shape(values, tree_account)
     return Plan(
-        *(command, setup, agent, session, directory, values, account, pool, tree_account),
-        *(model, helper_model, credentials, sandboxed),
+        command=command,
+        setup=setup,
+        agent=agent,
+        session=session,
+        directory=directory,
+        values=values,
+        agent_values=agent_values,
+        account=account,
+        pool=pool,
+        tree_account=tree_account,
+        model=model,
+        helper_model=helper_model,
+        credentials=credentials,
+        sandboxed=sandboxed,
     )
 
 
@@ -133,7 +148,10 @@ def checked_directory(path: str | None) -> Path:
         raise Refusal("bad_request", "give a `directory` for a new session, or a `session`")
     if not (os.path.isabs(path) and os.path.isdir(path)):
         raise Refusal("bad_request", f"{path[:300]!r} is not the absolute path of a directory")
-    return Path(path).resolve()
+    real = Path(path).resolve()
+    if printable(str(real)) != str(real):
+        raise Refusal("bad_request", f"the name of {printable(str(real))} is not UTF-8")
+    return real
 
 
 def _agent(name: str | None, setup: Config, path: Path) -> AgentConfig:

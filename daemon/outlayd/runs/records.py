@@ -51,7 +51,9 @@ class TreeRecord(Record, kw_only=True):
     access: Access
     sandboxed: bool
     attended: bool
+    tied: bool = False  # it stops if its client goes
     environment: dict[str, str]  # the few variables that commands need after a restart
+    variable_digests: dict[str, str | None] = {}  # of the secret ones that MCP servers need
     timeout_ms: int | None  # how long a question waits
     pause: int | None = None
     last_pause: int | None = None
@@ -73,11 +75,12 @@ class RunRecord(Record, kw_only=True):
     nanos: int = 0
     context_tokens: int = 0
     said: str = ""  # its last words
-    inbox: list[str] = []
+    mail: list[str] = []  # messages from the person that it has yet to read
     approval: int | None = None
     closing: str | None = None  # why it must now write up what it has
     needs_full_output: bool = False  # a shrunken cap cut its last reply off
     bad_answers: int = 0
+    overflows: int | None = None  # while it must compact: how often the context has overflowed
     ending: Ending | None = None
     reason: str | None = None  # why it ended before it had finished
     ran_out: bool = False  # that reason is a limit

@@ -11,17 +11,30 @@ from outlayd.budget.members import RunBudget
 from outlayd.budget.requests import Outcome, Request
 from outlayd.providers.messages import Reply, ToolResults
 from outlayd.providers.models import Model
-from outlayd.runs import wording
 from outlayd.runs.conversation import Conversation
 from outlayd.runs.records import RunRecord, name_of
+from outlayd.runs.text import clip
 
 if TYPE_CHECKING:
     from outlayd.runs.tree import Tree
 
 Wait = Literal[
-    "queue", "start", "model", "tool", "script", "helpers", "sleep", "retry", "key", "approval"
+    "queue",
+    "client",
+    "start",
+    "model",
+    "tool",
+    "script",
+    "helpers",
+    "sleep",
+    "retry",
+    "key",
+    "approval",
 ]
-WORKING = ("model", "tool", "script")
+# Of `Run.waiting_for`, which is also None, or what the ledger says: slot, budget or pause.
+WORKING = ("model", "tool", "script")  # the tree's clock runs
+BETWEEN_STEPS = (None, "start", "script")  # it has yet to show what it will ask for next
+AT_REST = ("helpers", "pause", "budget", "approval", "key", "sleep")  # it may wait for days
 
 FINDINGS_CHARS_MAX = 24_000
 LAST_RESULTS_CHARS_MAX = 1500
@@ -124,7 +137,8 @@ class Run:
         return "\n\n".join(part for part in parts if part)
 
     def _last_results(self) -> str:
-        match self.conversation.tail if self.conversation else []:
+        talk = self.conversation
+        match talk.tail if talk and talk.step > talk.prompted_at else []:
             case [Reply(tool_calls=calls), ToolResults(results), *_]:
                 seen = [
                     f"{call.name} {clip(call.arguments, 200)} gave:\n{result.text}"
@@ -133,12 +147,3 @@ class Run:
                 ]
                 return clip("\n".join(seen), LAST_RESULTS_CHARS_MAX)
         return ""
-
-
-def clip(text: str, chars_max: int) -> str:
-    return text if len(text) <= chars_max else text[:chars_max] + wording.TRIMMED
-
-
-def one_line(text: str, chars_max: int) -> str:
-    line = " ".join(text[: chars_max * 4].split())
-    return line if len(line) <= chars_max else line[: chars_max - 1] + "…"

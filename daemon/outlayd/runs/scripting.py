@@ -14,10 +14,12 @@ from msgspec import Meta, Raw, Struct
 
 from outlay_protocol import events
 from outlayd import clock
+from outlayd.budget.requests import Denied, Work
 from outlayd.providers.messages import Reply, ToolCall
 from outlayd.runs import delegation, figures, tool_use, wording
 from outlayd.runs.delegation import Driver, Unaffordable
-from outlayd.runs.run import Run, clip
+from outlayd.runs.run import Run
+from outlayd.runs.text import clip
 from outlayd.scripts.journal import JOURNAL_BYTES_MAX, Ended, HostCall, Settled
 from outlayd.scripts.script import Script
 from outlayd.tools.base import Output, ToolError, clipped, parser_of
@@ -44,23 +46,23 @@ class _Arguments(Struct):
 _parse, _parse_arguments = parser_of(RunScript), parser_of(_Arguments)
 
 
-def as_reply(source: str, input: str) -> Reply:
+def as_reply(root: Run, source: str, input: str) -> Reply:
     """A person's script is stored as if a model had asked for it."""
     arguments = msgspec.json.encode(RunScript(source, input)).decode()
-    return Reply("script", tool_calls=(ToolCall("script", "run_script", arguments),))
+    return Reply("script", tool_calls=(ToolCall(f"script_{root.name}", "run_script", arguments),))
 
 
 async def run_script(run: Run, index: int, call: ToolCall, drive_helper: Driver) -> Output:
     if index not in run.talk.journals and not _helpers(run, index):
         tool_use.announce(run, (index,), call)
-    host = _Host(run, index, drive_helper)
+    context = _Context(run, index, drive_helper)
     try:
         if not (run.is_script or "run_script" in run.tool_names):
             raise tool_use.no_such_tool(run, "run_script")
-        ended = await host.run(_parse(call.arguments))
+        ended = await context.run(_parse(call.arguments))
     except ToolError as error:
         ended = Ended(str(error), failed=True)
-    logged = "".join(f"[log] {line}\n" for line in host.logs)
+    logged = "".join(f"[log] {line}\n" for line in context.logs)
     text = clipped(f"The script failed: {ended.text}" if ended.failed else ended.text)
     output = Output(logged + text, is_error=ended.failed)
     tool_use.report(run, (index,), Output(ended.text, ended.failed))
@@ -84,7 +86,7 @@ def _helpers(run: Run, index: int) -> list[Run]:
     return [child for key, child in run.children.items() if key[:2] == (run.talk.step, index)]
 
 
-class _Host:
+class _Context:
     def __init__(self, run: Run, index: int, drive_helper: Driver) -> None:
         self._run, self._index, self._drive_helper = run, index, drive_helper
         self._journal = run.talk.journals.setdefault(index, [])
@@ -170,6 +172,8 @@ class _Host:
 
     async def _call(self, call: HostCall, tool_call: ToolCall) -> None:
         run, place = self._run, (self._index, call.number)
+        if isinstance(await run.ask(Work(run.budget)), Denied):
+            raise Unaffordable(wording.OUT_OF_TIME)
         with run.waiting("tool" if tool_use.reads(run, tool_call) else "start"):
             output = await tool_use.use(run, place, tool_call, self._seen)
         if output.seen:

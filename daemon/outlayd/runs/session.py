@@ -1,10 +1,10 @@
 """One conversation with a person. It is in memory only while something refers to it."""
 
-import time
 from typing import TYPE_CHECKING
 
 import trio
 
+from outlayd import clock
 from outlayd.budget.accounts import Account, Pool
 from outlayd.events import Feed
 from outlayd.runs.host import Host
@@ -25,7 +25,7 @@ class Session:
         self.waiters = trio.lowlevel.ParkingLot()  # for a tree to end, or to need a person
 
     def save(self) -> None:
-        self.record.updated_at = int(time.time())
+        self.record.updated_at = int(clock.now())
         store = self.host.store
         store.put("sessions", self.record.id, self.record.account, self.record)
         if self.record.title:  # it has had a prompt, and is not deleted

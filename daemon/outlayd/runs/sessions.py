@@ -3,6 +3,7 @@
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+import structlog
 import trio
 from msgspec.structs import replace
 
@@ -27,6 +28,7 @@ from outlayd.runs.run import Run
 from outlayd.runs.session import Session
 from outlayd.runs.tree import Tree
 
+_COPY = " (continued)"
 _OUTCOMES = {
     "withdrawn": "was withdrawn, as nothing waits for it any more",
     "timed_out": "timed out",
@@ -58,7 +60,10 @@ class Sessions:
 
     def launch(self, tree: Tree) -> None:
         async def live() -> None:
-            await lifetime.live(tree)
+            try:
+                await lifetime.live(tree)
+            except Exception:  # noqa: BLE001 - the top of a task
+                structlog.get_logger().exception("cannot close tree", run=tree.root.name)
             self.live_trees.remove(tree)
 
         tree.make_live()
@@ -162,7 +167,9 @@ class Sessions:
         record = replace(
             source.record,
             id=self.host.store.next_id("session"),
-            title=source.record.title if ends[:prompts] else "",
+            title=f"{source.record.title.removesuffix(_COPY)}{_COPY}"
+            if ends[:prompts]
+            else f"Fork of {source.name}",
             last_tree=0,
             always=[],
             prompt_ends=ends[:prompts],

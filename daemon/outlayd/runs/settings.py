@@ -1,12 +1,11 @@
-"""The limits that a person sets: reading them, the order in which they resolve, and config."""
+"""The limits that a person sets: reading them, and the order in which they resolve."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from outlay_protocol import amounts
-from outlay_protocol.commands import Defaults, Limits
+from outlay_protocol.commands import Limits
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Source
 from outlayd import config
@@ -28,11 +27,6 @@ _UNITS: dict[str, amounts.Unit] = {
     "time": "time",
 }
 SHAPE = ("depth", "children", "time")
-_CONFIG_KEYS = {
-    "helper_tokens": "helper_budget",
-    "floor": "helper_floor",
-    "ceiling": "helper_ceiling",
-}
 
 
 def asked(command: Limits[Any]) -> Values:
@@ -58,7 +52,7 @@ def _pool(typed: amounts.Typed) -> Values:
     return {"helper_tokens": pool.tokens, "floor": pool.floor, "ceiling": pool.ceiling}
 
 
-def _from_config(settings: Choices) -> Values:
+def from_config(settings: Choices) -> Values:
     values: Values = {str(unit): n for unit, n in amounts.parse_budget(settings.budgets).items()}
     if settings.helper_budget is not None:
         values |= _pool(settings.helper_budget)
@@ -83,7 +77,7 @@ def new_accounts(
     settings: Config, environment: Mapping[str, str], agent: AgentConfig
 ) -> tuple[Account, Pool]:
     """A new session's. Where config and environment both set a limit, the lower holds."""
-    configured, exported = _from_config(settings), _from_environment(environment)
+    configured, exported = from_config(settings), _from_environment(environment)
     lower: Values = {
         field: value
         for field, value in exported.items()
@@ -92,7 +86,7 @@ def new_accounts(
     account, pool = new_session_account(), new_pool()
     apply(configured, "config", account, pool)
     apply(lower, "environment", account, pool)
-    apply(_from_config(agent), "agent", account, pool)
+    apply(from_config(agent), "agent", account, pool)
     return account, pool
 
 
@@ -106,9 +100,7 @@ def check(
     values: Values, session: Account, pool: Pool, models: Iterable[Model], path: Path
 ) -> None:
     """Refuse, before anything changes, what could not be kept to."""
-    floor, ceiling = values.get("floor", pool.floor), values.get("ceiling", pool.ceiling)
-    if floor is not None and ceiling is not None and floor > ceiling:
-        raise Refusal("bad_amount", f"the floor of {floor} is above the ceiling of {ceiling}")
+    check_range(values.get("floor", pool.floor), values.get("ceiling", pool.ceiling))
     if values.get("usd", session.usd.base) is None:
         return
     for model in models:
@@ -120,6 +112,19 @@ def check(
                 f'  [models."{model.name}"]\n'
                 "  usd_per_million = { input = 3, output = 15 }",
             )
+
+
+def check_range(floor: int | None, ceiling: int | None) -> None:
+    if floor is not None and ceiling is not None and floor > ceiling:
+        problem = f"a helper's floor of {floor} is above its ceiling of {ceiling}"
+        raise Refusal("bad_amount", f"{problem}; see helper_floor and helper_ceiling in config too")
+
+
+def of_agent(agent: AgentConfig, session: Account, pool: Pool) -> Values:
+    """An agent's limits for a session that exists, where its person has not set them."""
+    own = {"tokens": session.tokens, "usd": session.usd}
+    values = from_config(agent).items()
+    return {f: n for f, n in values if own.get(f, pool.tokens).source != "session"}
 
 
 def apply(values: Values, source: Source, session: Account, pool: Pool) -> None:
@@ -141,54 +146,3 @@ def describe(values: Values) -> dict[str, str]:
         field: amounts.OFF if value is None else amounts.show(value, _UNITS[field])
         for field, value in values.items()
     }
-
-
-def read_defaults(path: Path) -> Defaults:
-    settings = config.load(path)
-    unset: Values = {"tokens": None, "usd": None, "helper_tokens": None}
-    return Defaults(
-        str(path), describe(unset | _from_config(settings)) | {"preset": settings.preset}
-    )
-
-
-def write_defaults(path: Path, values: Values, preset: str | None) -> None:
-    """Change these keys of config.toml, and keep the rest of the file as it is."""
-    import tomlkit
-
-    refuse_shape(values)
-    merged = {f: n for f, n in (_from_config(config.load(path)) | values).items() if n is not None}
-    typed = {
-        field: f"{amounts.usd_string(n)}usd" if field == "usd" else _exact_tokens(n)
-        for field, n in merged.items()
-    }
-    changes: dict[str, object] = {"preset": preset} if preset else {}
-    if values.keys() & {"tokens", "usd"}:
-        budgets = [typed[field] for field in ("tokens", "usd") if field in typed]
-        changes["budget"] = budgets[0] if len(budgets) == 1 else budgets
-    if values.keys() & _CONFIG_KEYS:
-        changes |= {key: typed.get(field) for field, key in _CONFIG_KEYS.items()}
-    document = tomlkit.parse(config.read_text(path))
-    for key, value in changes.items():
-        if value:
-            document[key] = value
-        else:
-            document.pop(key, None)
-    target = path.resolve()
-    draft = target.with_name(target.name + ".new")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch(target.stat().st_mode if target.exists() else 0o600)
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(document.as_string())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise Refusal("bad_config", f"cannot write {path}: {error.strerror}") from None
-
-
-def _exact_tokens(tokens: int) -> str:
-    short = amounts.show(tokens, "tokens")
-    return (
-        short if tokens >= 1000 and amounts.parse(short, "tokens") == tokens else f"{tokens}tokens"
-    )

@@ -44,8 +44,9 @@ def start(sessions: Sessions, plan: Plan, *, handoff: bool = False) -> Tree:
         session = sessions.create(plan.directory, plan.account, plan.pool)
     elif handoff:
         session = sessions.fork(session, None)
-    elif plan.values:
+    elif plan.values or plan.agent_values:
         with host.ledger.setting_limits(plan.account, plan.pool):
+            settings.apply(plan.agent_values, "agent", plan.account, plan.pool)
             settings.apply(plan.values, "session", plan.account, plan.pool)
     record = TreeRecord(
         id=host.store.next_id("run"),
@@ -67,6 +68,7 @@ def start(sessions: Sessions, plan: Plan, *, handoff: bool = False) -> Tree:
     root = RunRecord(id=record.id, title=plans.title_of(command), model=plan.model.name)
     tree = Tree(session, record, [root])
     tree.credentials, tree.environment = plan.credentials, command.environment
+    tree.claimed.set()
     tree.save()
     tree.root.save()
     _remember(session, command, root)

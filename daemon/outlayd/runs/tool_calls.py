@@ -11,7 +11,7 @@ from itertools import groupby
 import trio
 
 from outlayd.providers.messages import ToolCall, ToolResult
-from outlayd.runs import delegation, tool_use
+from outlayd.runs import delegation, tool_use, wording
 from outlayd.runs.delegation import Driver
 from outlayd.runs.entries import Finished
 from outlayd.runs.run import Run
@@ -63,6 +63,18 @@ async def answer_tool_calls(run: Run, drive_helper: Driver) -> None:
                         await _use(run, index, call)
             run.wait = "helpers"
             run.tree.changed()
+
+
+def abandon_tool_calls(run: Run) -> None:
+    """Give each call of a stopped step a result, so that the conversation can go on."""
+    talk = run.talk
+    for index, call in enumerate(talk.unanswered.tool_calls if talk.unanswered else ()):
+        if talk.unanswered and index not in talk.finished:
+            began = talk.intent[:1] == (index,) or call.name in ("delegate", "run_script")
+            text = wording.OUTCOME_UNKNOWN if began else wording.NOT_RUN
+            if helper := run.children.get((talk.step, index)):
+                text = delegation.words_of(helper)
+            _finish(run, index, call, Output(text, is_error=True))
 
 
 async def _read(run: Run, calls: Calls) -> None:

@@ -9,7 +9,8 @@ from outlay_protocol import events
 from outlayd.providers.messages import ToolCall
 from outlayd.runs import figures, wording
 from outlayd.runs.entries import Intent, Place
-from outlayd.runs.run import Run, one_line
+from outlayd.runs.run import Run
+from outlayd.runs.text import one_line
 from outlayd.tools.access import question
 from outlayd.tools.base import Context, Output, Tool, ToolError
 
@@ -30,6 +31,8 @@ async def use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) -
     except ToolError as error:
         output = Output(str(error), is_error=True)
     if run.record.approval is not None:
+        questions = run.tree.questions  # after a restart, the call may fail without asking
+        questions.close(questions.open.get(run.record.approval), "withdrawn")
         run.record.approval = None
         run.save()
     report(run, place, output)
@@ -45,7 +48,8 @@ async def _use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) 
     tool = toolbox.tools.get(call.name)
     if tool is None or call.name not in run.tool_names:
         raise no_such_tool(run, call.name)
-    context, arguments = Context(toolbox.workspace, run.name, seen), tool.parse(call.arguments)
+    context = Context(toolbox.workspace, run.name, seen, exact=len(place) > 1)
+    arguments = tool.parse(call.arguments)
     if tool.effect == "read":
         return await tool.run(context, arguments)
     if asks := await question(tool, context, arguments):

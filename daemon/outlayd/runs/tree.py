@@ -18,14 +18,14 @@ from outlayd.providers.models import Credentials
 from outlayd.runs.pauses import Pauses
 from outlayd.runs.questions import Questions
 from outlayd.runs.records import Ending, RunRecord, TreeRecord
-from outlayd.runs.run import Run
+from outlayd.runs.run import AT_REST, Run
 from outlayd.runs.session import Session
+from outlayd.runs.text import one_line
 
 if TYPE_CHECKING:
     from outlayd.runs.toolbox import Toolbox
 
 NOTES_MAX = 20
-_AT_REST = ("helpers", "pause", "budget", "approval", "key", "sleep")
 
 
 class Tree:
@@ -47,6 +47,8 @@ class Tree:
         self.lacks_key: Run | None = None  # the first run that waits for one
         self.questions = Questions(self)
         self.pauses = Pauses(self)
+        self.claimed = trio.Event()  # since the daemon started, a client has had a part in it
+        self.finding_keys = trio.Lock()
         self.resumed = trio.Event()  # each run has found its place again
 
     @classmethod
@@ -78,24 +80,37 @@ class Tree:
         if self not in self.session.trees:
             return self.root.record.ending or "running"
         head = self.session.trees[0]  # a queued tree waits for whatever the live one waits for
-        if head.questions.shown and all(run.waiting_for in _AT_REST for run in head.live.values()):
+        if head.questions.shown and all(run.waiting_for in AT_REST for run in head.live.values()):
             return "paused"
         return "running"
 
     def save(self) -> None:
         self.host.store.put("trees", self.record.id, self.record.session, self.record)
 
+    def set_tied(self, tied: bool) -> None:
+        if self.record.tied != tied and not self.root.ended:
+            self.record.tied = tied
+            self.save()
+
+    def claim(self) -> None:
+        """A tie does not outlast a restart. The client that had it may make it again."""
+        if not self.claimed.is_set():
+            self.claimed.set()
+            self.set_tied(False)
+
     def changed(self, working: int = 0) -> None:
         if working:
             self.budget.count_work(working, self.host.ledger.rules.now_ms())
+            self.host.ledger.save(self.budget.account)
         if self.questions.shown:
             self.session.wake()
         else:
             self.session.feed.changed()
 
     def note(self, text: str, *, scaled_down: bool = False) -> None:
+        room = len(self.record.notes) < NOTES_MAX or (scaled_down and not self.record.scaled_down)
         self.record.scaled_down |= scaled_down
-        if text not in self.record.notes and len(self.record.notes) < NOTES_MAX:
+        if room and text not in self.record.notes:
             self.record.notes.append(text)
             self.emit(events.Noted(text))
         self.save()
@@ -144,6 +159,8 @@ class Tree:
         record.answer = run.findings() if answer is None else answer
         record.ending, record.reason, record.said = ending, reason, ""
         self.questions.close(self.questions.open.get(record.approval or 0), "withdrawn")
+        for text in record.mail:
+            self.note(f"{run.name} ended before it read your message: {one_line(text, 80)}")
         run.save()
         del self.live[run.budget]
         if run.parent:

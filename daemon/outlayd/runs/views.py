@@ -105,6 +105,7 @@ def status(session: Session, tree: Tree | None) -> Status:
         directory=session.record.directory,
         access="read-only",
         sandboxed=False,
+        seq=session.feed.stored,
     )
     if tree is None:
         return result
@@ -122,6 +123,7 @@ def status(session: Session, tree: Tree | None) -> Status:
         result.error, result.error_code = root.record.reason, record.error_code
     if tree in session.trees:
         head = session.trees[0]
+        result.queued = [_run(one.root) for one in session.trees[1:] if not one.root.ended]
         for question in head.questions.shown.values():
             if question.asks:
                 result.approvals.append(approval_of(question))

@@ -50,7 +50,7 @@ SUMMARISE = (
 )
 HANDOFF = "This work is moving to a fresh session."
 SUMMARY = "A summary of the conversation so far:\n\n{summary}"
-RESUME_TASK = "\n\nCarry on with the current task, which was:\n\n{task}"
+RESUME_TASK = "\n\nCarry on with the current task, which was:\n\n"
 TRIMMED = "… [trimmed]"
 LAST_RESULTS = "Results of your last step:\n"
 MESSAGE = "A message from the user, sent while you were working:\n\n{text}"
@@ -74,6 +74,7 @@ FINISHING = (
 TOO_SMALL = "No helper was started: a token_budget must be at least {needed} for this brief."
 UNFUNDED = "No helper was started: {free} tokens left to grant, {needed} needed."
 EXHAUSTED = "No helper was started: {limit} ran out."
+OUT_OF_TIME = "Not run: the time limit ran out."
 OUTPUT_SCHEMA = "\n\nYour final answer must be only JSON that matches this schema:\n{schema}"
 BAD_ANSWER = "That answer is not JSON that matches the schema: {problem}. Send only the JSON."
 NO_FINDINGS = "(Nothing was found yet.)"

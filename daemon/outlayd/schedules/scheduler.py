@@ -4,8 +4,10 @@ A firing's session and the schedule's next time are stored in one commit, so a c
 repeat a firing nor lose one.
 """
 
+from contextlib import suppress
 from itertools import islice
 
+import structlog
 import trio
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,6 +22,7 @@ from outlayd.runs.records import id_of, name_of, unknown
 from outlayd.runs.sessions import Sessions
 from outlayd.runs.tree import Tree
 from outlayd.schedules.cron import Cron
+from outlayd.scripts.script import syntax_error
 
 SCHEDULES_MAX = 1000
 FIRINGS_SHOWN = 3
@@ -39,6 +42,7 @@ class ScheduleRecord(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def times(self) -> Cron:
+        """Raises Refusal, if its zone is no longer installed."""
         return Cron(self.cron, self.start.environment.get("TZ"))
 
 
@@ -66,6 +70,8 @@ class Scheduler:
         )
         if next(record.times.after(clock.now()), None) is None:
             raise Refusal("bad_request", f"the schedule {command.cron!r} never fires")
+        if command.script and (error := await syntax_error(command.script)):
+            raise Refusal("bad_request", f"the script cannot run: {error}")
         record.most_tokens, record.most_nanos = (await self._plan_alone(asked, record.start)).most()
         record.id = self._host.store.next_id("schedule")
         self._records[record.id] = record
@@ -113,6 +119,9 @@ class Scheduler:
                     await self._fire(record)
             except Refusal as refusal:
                 self._post_refusal(record, refusal)
+            except Exception:  # noqa: BLE001 - one schedule must not end the daemon
+                structlog.get_logger().exception("firing failed", schedule=record.id)
+                self._post_refusal(record, Refusal("internal", f"see {self._host.home.log}"))
             self._advance(record)  # from now, so that missed firings merge into this one
 
     async def _fire(self, record: ScheduleRecord) -> Tree:
@@ -147,7 +156,11 @@ class Scheduler:
 
     def _advance(self, record: ScheduleRecord) -> None:
         record.counted_from = int(clock.now())
-        record.next_at = next(record.times.after(clock.now()), None)
+        try:
+            record.next_at = next(record.times.after(clock.now()), None)
+        except Refusal as refusal:
+            record.next_at = None
+            self._post_refusal(record, Refusal(refusal.code, f"{refusal}; add it again"))
         self._save(record)
 
     def _save(self, record: ScheduleRecord) -> None:
@@ -184,16 +197,19 @@ def _view(record: ScheduleRecord) -> Schedule:
         usd = None if nanos is None else usd_string(nanos * firings)
         return Amounts(None if tokens is None else tokens * firings, usd)
 
-    times = record.times
+    coming, daily = [], 0
+    with suppress(Refusal):
+        times = record.times
+        coming, daily = list(islice(times.after(clock.now()), FIRINGS_SHOWN)), times.daily_max
     return Schedule(
         id=name_of("schedule", record.id),
         cron=record.cron,
         title=plans.title_of(record.start),
         directory=record.start.directory or "",
         agent=record.start.agent,
-        next=list(islice(times.after(clock.now()), FIRINGS_SHOWN)),
+        next=coming,
         most_per_firing=most(1),
-        most_per_day=most(times.daily_max),
+        most_per_day=most(daily),
         last_session=name_of("session", record.last_session) if record.last_session else None,
         skipped=record.skipped,
     )

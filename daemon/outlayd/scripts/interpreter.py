@@ -4,6 +4,7 @@ It answers from the journal all that the journal has, so a first run and a repla
 Results reach the script one at a time and in the journal's order, which makes it deterministic.
 """
 
+import ast
 import os
 import signal
 import sys
@@ -48,7 +49,7 @@ class Interpreter:
             try:
                 return calls, self._advance(calls)
             except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-                return calls, _failure(error)
+                return calls, _failure(error, self._source)
             except monty.MontyError as error:
                 return calls, Ended(f"the script's process ended: {error}", failed=True)
 
@@ -159,7 +160,10 @@ def _result(value: Any) -> Ended:
             value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
         )
     except (TypeError, ValueError, RecursionError):
-        text = repr(value)
+        try:
+            text = repr(value)
+        except (ValueError, RecursionError) as error:
+            return Ended(f"the result cannot be written out: {error}", failed=True)
     if text.startswith(("<coroutine object", '["<coroutine object')):
         return Ended("the last expression is a coroutine; is an `await` missing?", failed=True)
     if len(text) > RESULT_CHARS_MAX:
@@ -167,9 +171,29 @@ def _result(value: Any) -> Ended:
     return Ended(text)
 
 
-def _failure(error: monty.MontyRuntimeError | monty.MontySyntaxError) -> Ended:
+def _failure(error: monty.MontyRuntimeError | monty.MontySyntaxError, source: str) -> Ended:
     told = error.display("type-msg")[:2000]
     text = told.replace(prelude.EXHAUSTED, "BudgetExhausted", 1)
+    if told.startswith("TimeoutError: feed"):
+        text = f"TimeoutError: a script may use at most {CPU_S} s of CPU time"
     if frames := [frame for frame in error.traceback() if frame.filename == _SCRIPT_FILE]:
-        text = f"line {frames[-1].line}: {text}\n    {(frames[-1].source_line or '').strip()[:200]}"
+        line, code = frames[-1].line, (frames[-1].source_line or "").strip()[:200]
+        if around := _try_handling_at(line, source):
+            text = f"in the `try` of lines {around.lineno} to {around.end_lineno}: {text}"
+        else:
+            text = f"line {line}: {text}\n    {code}"
     return Ended(text, failed=True, exhausted=told.startswith(prelude.EXHAUSTED))
+
+
+def _try_handling_at(line: int, source: str) -> ast.Try | None:
+    """An error that passes a `try` uncaught comes back with a line of its handlers."""
+    try:
+        statements = ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    for one in statements:
+        if isinstance(one, ast.Try) and (one.body[-1].end_lineno or 0) < line <= (
+            one.end_lineno or 0
+        ):
+            return one
+    return None

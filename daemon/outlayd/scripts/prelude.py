@@ -19,6 +19,8 @@ class Context:
         return await _host("delegate", dict(options, brief=brief))
 
     async def call(self, tool, arguments=None, **more):
+        if not isinstance(arguments or dict(), dict):
+            raise TypeError("name a tool's arguments, as in ctx.call('read_file', path='a.py')")
         return await _host("call", dict(tool=tool, arguments=dict(arguments or dict(), **more)))
 
     async def sleep(self, seconds):

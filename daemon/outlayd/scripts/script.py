@@ -29,6 +29,14 @@ def _threads() -> trio.CapacityLimiter:
     return trio.CapacityLimiter(RUNNING_MAX)
 
 
+async def syntax_error(source: str) -> str | None:
+    """It runs up to its first call, which is not carried out."""
+    script = Script(source, "", [])
+    async with script.running():
+        _, ended = await script.advance()
+    return ended.text if ended and ended.failed and ": SyntaxError: " in ended.text else None
+
+
 class Script:
     def __init__(self, source: str, input: str, journal: Sequence[Settled]) -> None:
         self._source, self._input, self._journal = source, input, journal

@@ -4,7 +4,7 @@ Commands are answered in order, except `wait`, which others may pass. A client t
 holds up only its own connection.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ WAITS_MAX = 1000
 class Connection:
     def __init__(self, daemon: "Daemon", stream: trio.SocketStream) -> None:
         self.daemon, self._stream = daemon, stream
-        self.owned: set[Tree] = set()  # stopped if this connection is lost
+        self._tied: set[Tree] = set()  # stopped if this connection is lost
         self._handlers = Handlers(self)
         self._unsent, self._sending = bytearray(), trio.Lock()
         self._following: dict[Session, trio.CancelScope] = {}
@@ -42,7 +42,7 @@ class Connection:
                 await self._read()
             self._nursery.cancel_scope.cancel()
         if not self.daemon.stopping.is_set():
-            for tree in self.owned:
+            for tree in self._tied:
                 tree.stop(tree.root, reason="its client went away")
 
     def follow(self, session: Session, after: int, status: Callable[[], Status] | None) -> None:
@@ -58,7 +58,16 @@ class Connection:
 
     def leave(self, session: Session) -> None:
         self._unfollow(session)
-        self.owned.difference_update(session.trees)
+        self.untie(session.trees)
+
+    def tie(self, tree: Tree) -> None:
+        self._tied.add(tree)
+        tree.set_tied(True)
+
+    def untie(self, trees: Iterable[Tree]) -> None:
+        for tree in self._tied.intersection(trees):
+            self._tied.remove(tree)
+            tree.set_tied(False)
 
     def _unfollow(self, session: Session) -> None:
         if scope := self._following.pop(session, None):
@@ -80,7 +89,7 @@ class Connection:
             await self._answer(command)
             while self._to_follow:
                 self._to_follow.pop()()
-            self.owned &= self.daemon.sessions.live_trees
+            self._tied &= self.daemon.sessions.live_trees
         elif self._waits >= WAITS_MAX:
             too_many = f"a connection may have at most {WAITS_MAX} waits"
             await self._send(line(Error(command.id, "limit_reached", too_many)))
@@ -94,6 +103,8 @@ class Connection:
 
     async def _tell_of_shutdown(self) -> None:
         await self.daemon.stopping.wait()
+        if not self.daemon.restarting:  # its client is told that the work will go on
+            self.untie(self._tied)
         await self._send(line(ShuttingDown(self.daemon.restarting)))
 
     async def _send(self, data: bytes) -> None:

@@ -15,6 +15,7 @@ from outlay_protocol.commands import (
     Change,
     Command,
     Shutdown,
+    Stop,
     command_table,
     tag_of,
 )
@@ -45,7 +46,7 @@ def decode(line: bytes) -> Command[Any] | Error:
         command: Command[Any] = msgspec.json.decode(line, type=kind)
         return command
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        return Error(id_, "bad_request", str(error)[:300])
+        return Error(id_, "bad_request", str(error).replace("`$.", "`")[:300])
     except RecursionError:
         return Error(id_, "bad_request", "the JSON is nested too deeply")
 
@@ -74,7 +75,7 @@ class Dispatcher:
 
     async def _change(self, handlers: Handlers, command: Change[Any]) -> bytes:
         store, key = self._host.store, command.key
-        if store.writer.trouble:
+        if store.writer.trouble and not isinstance(command, Stop):  # which must not wait for room
             raise Refusal("storage", store.writer.trouble)
         while key in self._keys_in_use:
             await self._keys_in_use[key].wait()

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from outlay_protocol import __version__, commands, events
+from outlay_protocol import __version__, commands
 from outlay_protocol.commands import Done
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Budget, InboxItem, Receipt, Schedule, Status
-from outlayd import config
-from outlayd.budget import presets
 from outlayd.runs import (
-    catalogue,
+    defaults,
     export,
     inbox,
     lifetime,
+    model_list,
     plans,
     receipts,
     settings,
     starting,
+    steering,
     views,
 )
 from outlayd.runs.records import id_of
@@ -34,7 +34,6 @@ from outlayd.runs.tree import Tree
 if TYPE_CHECKING:
     from outlayd.server.connection import Connection
 
-INBOX_MAX = 100
 KEYS_WAIT_S = 0.2
 
 
@@ -51,6 +50,11 @@ class Handlers:
     async def _session(self, name: str) -> Session:
         return await self._sessions.resumed(self._sessions.get(name))
 
+    async def _watched(self, name: str) -> Session:
+        for tree in self._sessions.get(name).trees:
+            tree.claim()
+        return await self._session(name)
+
     def _current(self, session: Session, root: str | None = None) -> Status:
         return views.status(session, self._sessions.tree(session, root))
 
@@ -60,7 +64,7 @@ class Handlers:
     async def start_run(self, command: commands.StartRun) -> Status:
         tree = starting.start(self._sessions, await plans.make(self._sessions, command))
         if command.stop_on_disconnect:
-            self._connection.owned.add(tree)
+            self._connection.tie(tree)
         return _status(tree)
 
     async def create_session(self, command: commands.CreateSession) -> Status:
@@ -70,19 +74,19 @@ class Handlers:
         return self._current(await self._session(command.session), command.run)
 
     async def wait(self, command: commands.Wait) -> Status:
-        session = await self._session(command.session)
+        session = await self._watched(command.session)
         tree = self._sessions.tree(session, command.run)
         while tree and tree.state == "running":
             if command.stop_on_disconnect:
-                self._connection.owned.add(tree)
+                self._connection.tie(tree)
             await session.waiters.park()
             if command.run is None and session.trees:
                 tree = session.trees[0]
-        self._connection.owned.discard(tree)
+        self._connection.untie([tree] if tree else [])
         return views.status(session, tree)
 
     async def attach(self, command: commands.Attach) -> commands.Attached:
-        session = await self._session(command.session)
+        session = await self._watched(command.session)
         seq = session.feed.seq
         if command.after is not None and command.after > seq:
             raise Refusal("bad_request", f"{session.name} has only {seq} events")
@@ -105,36 +109,15 @@ class Handlers:
 
     async def set_token_budget(self, command: commands.SetTokenBudget) -> Budget:
         session = await self._session(command.session)
-        values, path = settings.asked(command), self._host.home.config
-        account, pool = session.account, session.pool
-        settings.check(values, account, pool, self._sessions.models_on(account), path)
-        preset = presets.find(command.preset, config.load(path)) if command.preset else None
-        if not session.trees:
-            settings.refuse_shape(values)
-        trees = [tree.budget.account for tree in session.trees]
-        changes = settings.describe(values) | ({"preset": preset.name} if preset else {})
-        if changes:
-            told = ", ".join(f"{field} {value}" for field, value in changes.items())
-            session.feed.emit(events.BudgetChanged(told))
-            with self._host.ledger.setting_limits(account, pool, *trees):
-                settings.apply(values, "session", account, pool)
-                for tree in trees:
-                    if preset:
-                        preset.apply(tree)
-                    settings.apply_shape(values, tree)
-            session.record.preset = command.preset or session.record.preset
-            session.save()
+        steering.set_limits(self._sessions, session, command)
         return self._budget(session)
 
     async def get_default_budget(self, command: commands.GetDefaultBudget) -> commands.Defaults:
-        return settings.read_defaults(self._host.home.config)
+        return defaults.read(self._host.home.config)
 
     async def set_default_budget(self, command: commands.SetDefaultBudget) -> commands.Defaults:
-        path = self._host.home.config
-        if command.preset:
-            presets.find(command.preset, config.load(path))
-        settings.write_defaults(path, settings.asked(command), command.preset)
-        return settings.read_defaults(path)
+        defaults.write(self._host.home.config, settings.asked(command), command.preset)
+        return defaults.read(self._host.home.config)
 
     async def resume_pause(self, command: commands.ResumePause) -> Status:
         tree, _ = await self._sessions.open_question("pause", command.pause)
@@ -147,7 +130,7 @@ class Handlers:
         return _status(tree)
 
     async def stop(self, command: commands.Stop) -> Status:
-        session = await self._session(command.session)
+        session = self._sessions.get(command.session)
         if command.run:
             run = self._sessions.live_run(session, command.run)
             run.tree.stop(run, reason="the user stopped it")
@@ -158,17 +141,7 @@ class Handlers:
 
     async def send_message(self, command: commands.SendMessage) -> Status:
         session = await self._session(command.session)
-        if not command.text.strip():
-            raise Refusal("bad_request", "the message is empty")
-        if not session.trees:
-            remedy = f"send a prompt with `outlay run --session {session.name}`"
-            raise Refusal("conflict", f"{session.name} is not working: {remedy}")
-        run = self._sessions.live_run(session, command.run or session.trees[0].root.name)
-        if len(run.record.inbox) >= INBOX_MAX:
-            raise Refusal("limit_reached", f"{run.name} already has {INBOX_MAX} unread messages")
-        run.record.inbox.append(command.text)
-        run.save()
-        return _status(run.tree)
+        return _status(steering.send_message(self._sessions, session, command))
 
     async def fork(self, command: commands.Fork) -> Status:
         return views.status(
@@ -205,7 +178,7 @@ class Handlers:
         return receipts.receipt(self._sessions.get(command.session))
 
     async def list_models(self, command: commands.ListModels) -> commands.Models:
-        return await catalogue.usable_models(self._host.home.config, command.environment)
+        return await model_list.usable_models(self._host.home.config, command.environment)
 
     async def add_schedule(self, command: commands.AddSchedule) -> Schedule:
         return await self._daemon.scheduler.add(command)

@@ -41,6 +41,8 @@ def main(home: Home, *, foreground: bool) -> int:
                 return 0  # or a service manager would start it again and again
             _log_to(home)
             _allow_open_files()
+            gc.freeze()  # modules never die, so collections need not look at them
+            gc.set_threshold(YOUNG_OBJECTS)
             daemon = Daemon(home, dict(os.environ))
             trio.run(_run, daemon, home, foreground)
     except Refusal as refusal:
@@ -69,8 +71,6 @@ async def _run(daemon: Daemon, home: Home, foreground: bool) -> None:
                     with open(os.devnull, "w") as nowhere:
                         os.dup2(nowhere.fileno(), sys.stderr.fileno())
                 log.info("started", version=__version__, pid=os.getpid(), socket=str(home.socket))
-                gc.freeze()  # modules never die, so collections need not look at them
-                gc.set_threshold(YOUNG_OBJECTS)
             listening.cancel_scope.cancel()
     log.info("stopped")
 

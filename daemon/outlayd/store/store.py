@@ -166,9 +166,14 @@ class Store:
     def append_entry(self, conversation: int, entry: object) -> None:
         self._write("insert into entries values (null, ?, ?)", conversation, encode(entry))
 
-    def entries(self, conversation: int) -> list[bytes]:
-        sql = "select body from entries where conversation = ? order by id"
-        return [row[0] for row in self._read(sql, (conversation,))]
+    def entries(self, conversation: int, *, from_last: bytes | None = None) -> list[bytes]:
+        """All of them, or from the last one that starts with these bytes."""
+        sql, bodies = "select body from entries where conversation = ? order by id desc", []
+        for (body,) in self._read(sql, (conversation,)):
+            bodies.append(body)
+            if from_last and body.startswith(from_last):
+                break
+        return bodies[::-1]
 
     def count_entries(self, conversation: int) -> int:
         sql = "select count(*) from entries where conversation = ?"

@@ -52,7 +52,7 @@ def _about_a_write(context: Context, arguments: write.WriteFile | write.EditFile
 
 
 def _question(kind: str, summary: str, detail: str) -> Question:
-    line = _visible(" ".join(summary.split()))
+    line = _visible(" ".join(summary.strip().replace("\n", " ⏎ ").split()))
     if len(line) > _SUMMARY_CHARACTERS_MAX:
         line = line[: _SUMMARY_CHARACTERS_MAX - 1] + "…"
     return Question(kind, line, _visible(detail))

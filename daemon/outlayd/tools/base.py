@@ -12,6 +12,7 @@ Access = Literal["read-only", "ask", "workspace", "full"]
 Effect = Literal["read", "write", "command"]
 
 OUTPUT_BYTES_MAX = 24_000  # a result is paid for again on every later call of its conversation
+EXACT_BYTES_MAX = 8_000_000
 
 
 class ToolError(Exception):
@@ -41,6 +42,18 @@ class Context:
     workspace: Workspace
     run: str
     seen: Mapping[str, str]  # every `Output.seen` that this conversation has had, the latest last
+    # A script takes a result for data: it gets all of it with no remark added, or an error.
+    exact: bool = False
+
+    @property
+    def bytes_max(self) -> int:
+        return EXACT_BYTES_MAX if self.exact else OUTPUT_BYTES_MAX
+
+    def cut(self, remark: str) -> str:
+        """What follows a result that was too long."""
+        if self.exact:
+            raise ToolError(f"The result is too large. {remark}")
+        return remark
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ import trio
 from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
-from outlayd.config import McpConfig
+from outlayd.config import VARIABLE, McpConfig
 from outlayd.tools import keeper
 from outlayd.tools.base import Context, Output, Tool, ToolError, Workspace, clipped, parser_of
 
@@ -131,7 +131,7 @@ def _expanded(values: Mapping[str, str], environment: Mapping[str, str]) -> dict
             raise ToolError(f"the environment variable {reference[1]} is not set")
         return environment[reference[1]]
 
-    return {key: re.sub(r"\$\{(\w+)\}", variable, value) for key, value in values.items()}
+    return {key: re.sub(VARIABLE, variable, value) for key, value in values.items()}
 
 
 def _text_of(block: types.ContentBlock) -> str:

@@ -10,10 +10,11 @@ import trio
 from msgspec import Struct
 
 from outlayd.tools import paths
-from outlayd.tools.base import OUTPUT_BYTES_MAX, Context, Output, ToolError, Workspace
+from outlayd.tools.base import Context, Output, ToolError
 
 WHOLE_BYTES_MAX = 8_000_000  # a larger file is read in place, and cannot be edited
 EMPTY = "[Empty file]"
+IN_PART = "~"  # ends the stamp of a file of which only some was shown
 
 
 class ReadFile(Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,16 +25,20 @@ class ReadFile(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 async def read_file(context: Context, arguments: ReadFile) -> Output:
-    return await trio.to_thread.run_sync(read, context.workspace, arguments, abandon_on_cancel=True)
+    return await trio.to_thread.run_sync(read, context, arguments, abandon_on_cancel=True)
 
 
-def read(workspace: Workspace, arguments: ReadFile) -> Output:
+def read(context: Context, arguments: ReadFile) -> Output:
     with paths.explained(arguments.path):
-        real = paths.resolve(workspace, arguments.path)
+        real = paths.resolve(context.workspace, arguments.path)
         with paths.open_regular(real) as file:
             if (data := whole(file)) is None:
-                return Output(_window(file, arguments))
-    return Output(_window(io.BytesIO(data), arguments), seen=(real, stamp(data)))
+                return Output(_window(context, file, arguments))
+    text, mark = _window(context, io.BytesIO(data), arguments), stamp(data)
+    body = data.removeprefix(codecs.BOM_UTF8)
+    if body and text.encode() != body and context.seen.get(real) != mark:
+        mark += IN_PART
+    return Output(text, seen=(real, mark))
 
 
 def whole(file: BinaryIO) -> bytes | None:
@@ -59,7 +64,7 @@ def text_of(data: bytes, path: str, *, first_line: int = 1, final: bool = True) 
         ) from None
 
 
-def _window(file: BinaryIO, arguments: ReadFile) -> str:
+def _window(context: Context, file: BinaryIO, arguments: ReadFile) -> str:
     start, end, skip = arguments.start or 1, arguments.end, arguments.skip_bytes or 0
     if start < 1 or not 0 <= skip < 2**60 or (end is not None and end < start):
         raise ToolError("Give 1 <= start <= end, and a skip_bytes that is not negative.")
@@ -68,10 +73,10 @@ def _window(file: BinaryIO, arguments: ReadFile) -> str:
     if file.read(3) != codecs.BOM_UTF8:
         file.seek(0)
     if file.tell() == size:
-        return EMPTY
+        return "" if context.exact else EMPTY
     _pass_lines(file, start - 1)
     offset = file.seek(skip, os.SEEK_CUR)
-    data = file.read(OUTPUT_BYTES_MAX)
+    data = file.read(context.bytes_max)
     if not data:
         raise ToolError(f"{arguments.path} ends before that.")
 
@@ -81,10 +86,12 @@ def _window(file: BinaryIO, arguments: ReadFile) -> str:
     elif offset + len(data) < size:
         if lines:
             text = text_of(data[: data.rindex(b"\n") + 1], arguments.path, first_line=start)
-            return f"{text}[Cut. The file has {size} bytes; read on with start={start + lines}]"
+            rest = f"The file has {size} bytes; read on with start={start + lines}"
+            return text + context.cut(f"[Cut. {rest}]")
         text = text_of(data, arguments.path, first_line=start, final=False)
         skip += len(text.encode())
-        return f"{text}\n[Cut in a long line; read on with start={start}, skip_bytes={skip}]"
+        rest = f"read on with start={start}, skip_bytes={skip}"
+        return f"{text}\n" + context.cut(f"[Cut in a long line; {rest}]")
     return text_of(data, arguments.path, first_line=start)
 
 

@@ -15,10 +15,11 @@ import trio
 from msgspec import Struct
 
 from outlayd.tools import paths
-from outlayd.tools.base import OUTPUT_BYTES_MAX, Context, Output, ToolError, Workspace, printable
+from outlayd.tools.base import Context, Output, ToolError, Workspace, printable
 from outlayd.tools.ripgrep import regex_of, ripgrep
 
 FILES_MAX = 1000
+EXACT_FILES_MAX = 100_000
 TIMEOUT_S = 30
 _OPEN_FILES_MAX = 32
 _batches = trio.CapacityLimiter(4)  # or many searches at once would use up the file descriptors
@@ -39,35 +40,37 @@ class Search(Struct, frozen=True, forbid_unknown_fields=True):
 
 async def list_files(context: Context, arguments: ListFiles) -> Output:
     with _guarded(arguments.path, arguments.pattern):
-        names, total = await _files(context.workspace, arguments.path, arguments.pattern, "--files")
+        names, total = await _files(context, arguments.path, arguments.pattern, "--files")
     if not total:
-        return Output("No files match.")
-    lines = _fitting([printable(paths.shown(context.workspace, real)) for real in names])
+        return Output("" if context.exact else "No files match.")
+    lines = _fitting([printable(paths.shown(context.workspace, real)) for real in names], context)
     if len(lines) < total:
-        lines.append(f"[Cut: {len(lines)} of {total} files. Narrow the pattern or path]")
+        lines.append(
+            context.cut(f"[Cut: {len(lines)} of {total} files. Narrow the pattern or path]")
+        )
     return Output("\n".join(lines))
 
 
 async def search(context: Context, arguments: Search) -> Output:
-    workspace = context.workspace
     matching = ("--crlf", "--regexp", arguments.pattern)
     found = b""
     with _guarded(arguments.path, arguments.pattern, arguments.glob):
         names, total = await _files(
-            workspace, arguments.path, arguments.glob, "--files-with-matches", *matching
+            context, arguments.path, arguments.glob, "--files-with-matches", *matching
         )
         if not total:
-            return Output("No matches.")
+            return Output("" if context.exact else "No matches.")
         taken = 0
-        while taken < len(names) and len(found) <= OUTPUT_BYTES_MAX:
+        while taken < len(names) and len(found) <= context.bytes_max:
             async with _batches:
-                found += await _lines(workspace, names[taken : taken + _OPEN_FILES_MAX], matching)
+                found += await _lines(context, names[taken : taken + _OPEN_FILES_MAX], matching)
             taken += _OPEN_FILES_MAX
     text = found.decode(errors="backslashreplace").replace("\r\n", "\n")
     every = [line for line in text.split("\n") if line]
-    lines = _fitting(every)
+    lines = _fitting(every, context)
     if len(lines) < len(every) or taken < total:
-        lines.append(f"[Cut. Files that match: {total}. Narrow the pattern, path or glob]")
+        remark = f"[Cut. Files that match: {total}. Narrow the pattern, path or glob]"
+        lines.append(context.cut(remark))
     return Output("\n".join(lines))
 
 
@@ -81,19 +84,20 @@ def _guarded(path: str | None, *patterns: str | None) -> Iterator[None]:
         raise ToolError(f"Gave up after {TIMEOUT_S} s. Narrow the path.")
 
 
-def _fitting(lines: list[str]) -> list[str]:
+def _fitting(lines: list[str], context: Context) -> list[str]:
     size = 0
     for count, line in enumerate(lines):
         size += len(line.encode()) + 1
-        if size > OUTPUT_BYTES_MAX:
+        if size > context.bytes_max:
             return lines[:count]
     return lines
 
 
 async def _files(
-    workspace: Workspace, path: str | None, glob: str | None, *options: str
+    context: Context, path: str | None, glob: str | None, *options: str
 ) -> tuple[list[str], int]:
     """The real paths of the first files that ripgrep names, and how many it names."""
+    workspace, files_max = context.workspace, EXACT_FILES_MAX if context.exact else FILES_MAX
     folder, scope = await trio.to_thread.run_sync(_scope, workspace, path or ".")
     prefix, off_limits = paths.as_folder(folder), paths.off_limits(workspace)
     names: list[str] = []
@@ -115,7 +119,7 @@ async def _files(
             batch = (prefix + os.fsdecode(name.removeprefix(b"./")) for name in complete)
             allowed = [real for real in batch if not f"{real}/".lower().startswith(off_limits)]
             total += len(allowed)
-            names = sorted(names + allowed)[:FILES_MAX]
+            names = sorted(names + allowed)[:files_max]
     return names, total
 
 
@@ -133,11 +137,12 @@ def _scope(workspace: Workspace, path: str) -> tuple[str, list[str]]:
     return real, [] if in_git else ["--no-require-git"]
 
 
-async def _lines(workspace: Workspace, files: list[str], matching: tuple[str, ...]) -> bytes:
+async def _lines(context: Context, files: list[str], matching: tuple[str, ...]) -> bytes:
     """Matching lines under their files' names.
 
     ripgrep gets the files open: given a name, it would follow a link put there since the walk.
     """
+    workspace = context.workspace
     names: dict[int, bytes] = {}
     found = b""
 
@@ -151,11 +156,16 @@ async def _lines(workspace: Workspace, files: list[str], matching: tuple[str, ..
         await trio.to_thread.run_sync(open_all)
         if not names:
             return b""
-        options = (*_LINES, *_LONG_LINES, *matching, *(f"/dev/fd/{fd}" for fd in names))
+        options = (
+            *_LINES,
+            *(() if context.exact else _LONG_LINES),
+            *matching,
+            *(f"/dev/fd/{fd}" for fd in names),
+        )
         async with ripgrep(workspace, "/", *options, pass_fds=tuple(names)) as process:
             assert process.stdout
             async for chunk in process.stdout:
                 found += chunk
-                if len(found) > 2 * OUTPUT_BYTES_MAX:
+                if len(found) > 2 * context.bytes_max:
                     break
     return re.sub(rb"(?m)^/dev/fd/(\d+)(?:\0|: )", lambda at: names[int(at[1])] + b"\n", found)

@@ -9,13 +9,11 @@ import trio
 from msgspec import Struct
 
 from outlayd.tools import keeper, paths, sandbox
-from outlayd.tools.base import OUTPUT_BYTES_MAX, Context, Output, Workspace
+from outlayd.tools.base import Context, Output, Workspace
 
 TIMEOUT_S = 120
 TIMEOUT_S_MAX = 3600
 _COMMAND_BYTES_MAX = 100_000  # Linux takes no argument over 128 KiB
-_HEAD_BYTES = OUTPUT_BYTES_MAX // 3
-_TAIL_BYTES = OUTPUT_BYTES_MAX - _HEAD_BYTES  # the verdict usually comes last
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -36,19 +34,22 @@ class Shell(Struct, frozen=True, forbid_unknown_fields=True):
 class HeadAndTail:
     """Both ends of a stream of any length."""
 
-    def __init__(self) -> None:
-        self.head = self.tail = b""
-        self.size = 0
+    def __init__(self, bytes_max: int) -> None:
+        self._head_bytes = bytes_max // 3
+        self._tail_bytes = bytes_max - self._head_bytes  # the verdict usually comes last
+        self.head, self.tail = bytearray(), bytearray()
+        self.left_out = 0
 
     def add(self, chunk: bytes | bytearray) -> None:
-        room = _HEAD_BYTES - len(self.head)
+        room = self._head_bytes - len(self.head)
         self.head += chunk[:room]
-        self.tail = (self.tail + chunk[room:])[-_TAIL_BYTES:]
-        self.size += len(chunk)
+        self.tail += chunk[room:]
+        excess = max(0, len(self.tail) - self._tail_bytes)
+        del self.tail[:excess]
+        self.left_out += excess
 
     def text(self) -> str:
-        left_out = self.size - len(self.head) - len(self.tail)
-        gap = f"\n[Cut: {left_out} bytes]\n".encode() if left_out else b""
+        gap = f"\n[Cut: {self.left_out} bytes]\n".encode() if self.left_out else b""
         # "?" takes one byte, so that binary output stays within the bound.
         text = (self.head + gap + self.tail).decode(errors="surrogateescape")
         return _COLOURS.sub("", text.encode(errors="replace").decode().replace("\0", "?"))
@@ -65,7 +66,7 @@ async def shell(context: Context, arguments: Shell) -> Output:
     workspace = context.workspace
     command = [sandbox.system_program("bash") or "/bin/sh", "-c", arguments.command]
     timeout_s = arguments.timeout_s or TIMEOUT_S
-    output = HeadAndTail()
+    output = HeadAndTail(context.bytes_max)
     with paths.explained(str(workspace.directory)), ExitStack() as stack:
         fds: list[int] = []
         if await is_sandboxed(workspace, arguments):
@@ -73,6 +74,8 @@ async def shell(context: Context, arguments: Shell) -> Output:
             prefix, fds = await trio.to_thread.run_sync(stack.enter_context, prepared)
             command = prefix + command
         status = await _run(context, command, fds, timeout_s, output)
+    if context.exact and status == 0:
+        return Output(context.cut("The command ran.") if output.left_out else output.text())
     ending = f"[Timed out after {timeout_s} s]" if status is None else f"[Exit status {status}]"
     return Output(f"{output.text().rstrip()}\n{ending}".lstrip("\n"), is_error=status != 0)
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from outlayd.tools import diffs, paths
 from outlayd.tools.base import Context, Output, ToolError, clipped, printable
-from outlayd.tools.read import WHOLE_BYTES_MAX, stamp, text_of, whole
+from outlayd.tools.read import IN_PART, WHOLE_BYTES_MAX, stamp, text_of, whole
 
 _MODEL_DIFF_BYTES_MAX = 2000  # the model wrote the change, and only needs to see where it landed
 _BOM = "\ufeff"
@@ -60,8 +60,10 @@ def _apply(context: Context, arguments: WriteFile | EditFile) -> Output:
     else:
         text = clipped(diff, _MODEL_DIFF_BYTES_MAX)
     # An edit of a file that was never read must not count as reading it.
-    known = change.status is None or change.real in context.seen
-    seen = (change.real, stamp(data)) if known else None
+    earlier = context.seen.get(change.real) if change.status else ""
+    seen = None
+    if earlier is not None:
+        seen = change.real, stamp(data) + IN_PART * earlier.endswith(IN_PART)
     return Output(text, seen=seen, changed=change.name, diff=clipped(diff))
 
 
@@ -82,10 +84,14 @@ def plan(context: Context, arguments: WriteFile | EditFile) -> Change:
     if not status.st_mode & 0o222 or not os.access(real, os.W_OK):
         raise ToolError(f"{path} is read-only.")  # a rename would not notice
     before = text_of(data, path)
-    if real in context.seen and context.seen[real] != stamp(data):
+    if real in context.seen and context.seen[real].removesuffix(IN_PART) != stamp(data):
         raise ToolError(f"{path} has changed since you saw it. Read it again.")
     if isinstance(arguments, EditFile):
         after = _edited(before, arguments)
+    elif context.seen.get(real, "").endswith(IN_PART):
+        raise ToolError(
+            f"You have read only part of {path}, and would lose the rest. Use edit_file."
+        )
     elif real in context.seen:
         after = _in_the_style_of(before, arguments.content)
         if before.startswith(_BOM):

@@ -1,0 +1,71 @@
+"""The limits that config.toml gives new sessions, read and written for `budget --global`."""
+
+import os
+from pathlib import Path
+
+from outlay_protocol import amounts
+from outlay_protocol.commands import Defaults
+from outlay_protocol.errors import Refusal
+from outlayd import config
+from outlayd.budget import presets
+from outlayd.runs.settings import Values, check_range, describe, from_config, refuse_shape
+
+_CONFIG_KEYS = {
+    "helper_tokens": "helper_budget",
+    "floor": "helper_floor",
+    "ceiling": "helper_ceiling",
+}
+
+
+def read(path: Path) -> Defaults:
+    settings = config.load(path)
+    unset: Values = {"tokens": None, "usd": None, "helper_tokens": None}
+    return Defaults(
+        str(path), describe(unset | from_config(settings)) | {"preset": settings.preset}
+    )
+
+
+def write(path: Path, values: Values, preset: str | None) -> None:
+    """Change these keys of config.toml, and keep the rest of the file as it is."""
+    import tomlkit
+
+    refuse_shape(values)
+    if preset:
+        presets.find(preset, config.load(path))
+    merged = {f: n for f, n in (from_config(config.load(path)) | values).items() if n is not None}
+    check_range(merged.get("floor"), merged.get("ceiling"))
+    typed = {
+        field: f"{amounts.usd_string(n)}usd" if field == "usd" else _exact_tokens(n)
+        for field, n in merged.items()
+    }
+    changes: dict[str, object] = {"preset": preset} if preset else {}
+    if values.keys() & {"tokens", "usd"}:
+        budgets = [typed[field] for field in ("tokens", "usd") if field in typed]
+        changes["budget"] = budgets[0] if len(budgets) == 1 else budgets
+    if values.keys() & _CONFIG_KEYS:
+        changes |= {key: typed.get(field) for field, key in _CONFIG_KEYS.items()}
+    document = tomlkit.parse(config.read_text(path))
+    for key, value in changes.items():
+        if value:
+            document[key] = value
+        else:
+            document.pop(key, None)
+    target = path.resolve()
+    draft = target.with_name(target.name + ".new")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(target.stat().st_mode if target.exists() else 0o600)
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(document.as_string())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise Refusal("bad_config", f"cannot write {path}: {error.strerror}") from None
+
+
+def _exact_tokens(tokens: int) -> str:
+    short = amounts.show(tokens, "tokens")
+    return (
+        short if tokens >= 1000 and amounts.parse(short, "tokens") == tokens else f"{tokens}tokens"
+    )
