@@ -18,6 +18,8 @@ from outlay_protocol.paths import Home
 
 R = TypeVar("R")
 
+SIGNAL_CHECK_S = 0.5
+
 
 class Client:
     """Starts the daemon if none runs, and carries on across its restarts. Not for several threads.
@@ -95,6 +97,9 @@ class _Socket:
         self._socket.sendall(data)
 
     async def receive(self) -> bytes:
+        # A signal that comes just before a blocking call is not handled until that call returns.
+        while not self.is_readable(SIGNAL_CHECK_S):
+            pass
         return self._socket.recv(2**18)
 
     def is_readable(self, timeout_s: float) -> bool:

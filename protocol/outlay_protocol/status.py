@@ -110,7 +110,7 @@ class RunStatus(Struct):
     """`tokens` and `usd` are the run's own calls; `grant_used` includes its descendants'.
 
     `waiting_for` is `helpers`, `slot`, `budget`, `pause`, `approval`, `retry`, `key`, `queue`,
-    `client` or `sleep`. `context_used` is the size of its conversation at its last reply, in tokens.
+    `client` or `sleep`. `context_used` is its conversation's tokens, as of its last reply.
     """
 
     id: str

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from tests.support.provider import call, delegate, fan_out, say, use
-from tests.support.world import OUTLAY
+from tests.support.world import DEADLINE_S, OUTLAY, heed_signals
 
 HOSTILE = "a\x1b]0;title\x07b\x9b2Jc\u202ed[bold red]e[/]"
 
@@ -56,11 +56,16 @@ async def test_each_policy_has_its_own_exit_code_the_spend_and_the_partial_work(
 async def test_ending_a_run_client_that_has_no_terminal_stops_its_tree(world, number, code):
     world.provider.script = lambda turn: trio.sleep_forever()
     process = await trio.lowlevel.open_process(
-        [OUTLAY, "run", "go"], cwd=world.work, env=world.environment, stdin=subprocess.DEVNULL
+        [OUTLAY, "run", "go"],
+        cwd=world.work,
+        env=world.environment,
+        stdin=subprocess.DEVNULL,
+        preexec_fn=heed_signals,
     )
     await world.provider.until(lambda: world.provider.turns)
     process.send_signal(number)
-    assert await process.wait() == code
+    with trio.fail_after(DEADLINE_S):
+        assert await process.wait() == code
     assert (await as_json(world, "wait"))[1]["state"] == "stopped"
 
 

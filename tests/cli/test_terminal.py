@@ -12,7 +12,7 @@ import trio
 
 from outlay_protocol import commands
 from tests.support.provider import call, fan_out, say, use
-from tests.support.world import DEADLINE_S, OUTLAY
+from tests.support.world import DEADLINE_S, OUTLAY, heed_signals
 
 
 class Terminal:
@@ -28,7 +28,7 @@ class Terminal:
             env=self._world.environment | {"TERM": "xterm", "LANG": "C.UTF-8"},
             **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=lambda: (heed_signals(), fcntl.ioctl(0, termios.TIOCSCTTY, 0)),
         )
         os.close(theirs)
         self.stream = trio.lowlevel.FdStream(ours)
@@ -116,7 +116,8 @@ async def test_closing_the_terminal_leaves_it_running_and_ctrl_c_stops_it(
     await terminal.shows("thinking")
     if how == "close":
         await terminal.stream.aclose()
-        await terminal.process.wait()
+        with trio.fail_after(DEADLINE_S):
+            await terminal.process.wait()
     else:
         await terminal.stream.send_all(b"\x03")
         assert await terminal.exit_code() == 6

@@ -56,51 +56,48 @@ async def test_an_unreachable_provider_is_one_clear_line_and_no_charge(world):
     assert f"cannot reach http://{nowhere}/v1" in status.error
 
 
-async def test_a_crash_at_any_commit_gives_each_call_one_result_and_repeats_no_command(
-    world, monkeypatch
+@pytest.mark.parametrize(
+    "lost",
+    [
+        b'{"type":"note"',
+        b'{"type":"reply"',
+        b'{"type":"finished","index":0',
+        b'{"type":"intent"',
+        b'{"type":"finished","index":1',
+        b'{"type":"finished","index":2',
+        b'{"type":"tree_ended"',
+    ],
+)
+async def test_a_crash_at_each_write_gives_each_call_one_result_and_repeats_no_command(
+    world, monkeypatch, lost
 ):
     def script(turn):
         if turn.step:
             return say(" | ".join(turn.results))
-        append = call("shell", command=f"echo line >> log{turn.task}")
+        append = call("shell", command="echo line >> log")
         return use(
             call("read_file", path="f0.txt", end=1), append, call("list_files", pattern="f1.*")
         )
 
     async def commit_until_the_crash(writer, statements):
-        nonlocal commits_left
-        commits_left -= 1
-        if commits_left == -1:
+        bodies = [value for _, values in statements for value in values if isinstance(value, bytes)]
+        if not crashing.is_set() and any(body.startswith(lost) for body in bodies):
             crashing.set()
             await trio.sleep_forever()
         return await commit(writer, statements)
 
-    commit, commits_left, unknown = Writer._try, -2, 0
+    commit, crashing, world.provider.script = Writer._try, trio.Event(), script
     monkeypatch.setattr(Writer, "_try", commit_until_the_crash)
-    world.provider.script = script
-    for number in range(8):
-        crashing = trio.Event()
-        status = await world.begin(str(number), access="full")
-        commits_left = number
-        async with trio.open_nursery() as race:
-            race.start_soon(_then_cancel, race, crashing.wait)
-            race.start_soon(_then_cancel, race, world.wait, status)
-        commits_left = -2
-        await world.restart()
-        read, appended, listed = (await world.wait(status)).answer.split(" | ")
-        log = world.work / f"log{number}"
-        assert (read, listed[:6]) == ("file 0 has some text in it\n", "f1.txt")
-        if appended == wording.OUTCOME_UNKNOWN:
-            unknown += 1
-            assert not log.exists() or log.read_text() == "line\n"
-        else:
-            assert log.read_text() == "line\n"
-    assert (unknown > 0, world.provider.rejected) == (True, [])
-
-
-async def _then_cancel(nursery, function, *arguments):
-    await function(*arguments)
-    nursery.cancel_scope.cancel()
+    await world.begin(access="full")
+    with trio.fail_after(60):
+        await crashing.wait()
+    await world.restart()
+    status = await world.call(commands.Wait(session="s_1"))
+    read, appended, listed = status.answer.split(" | ")
+    assert (read, listed[:6]) == ("file 0 has some text in it\n", "f1.txt")
+    assert appended == wording.OUTCOME_UNKNOWN or not lost.endswith(b'"index":1')
+    assert (world.work / "log").read_text() == "line\n"
+    await world.audit(status)
 
 
 async def test_a_clean_stop_lets_calls_finish_so_that_a_restart_costs_nothing(world):

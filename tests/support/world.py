@@ -1,6 +1,7 @@
 """A home, a project folder, a simulated provider and a daemon, all of one test's own."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -30,6 +31,12 @@ base_url = "{url}/v1"
 
 {tables}
 """
+
+
+def heed_signals():
+    """For a child process, as whatever started the tests may have had them ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class World:

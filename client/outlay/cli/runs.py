@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from outlay import NotFound
 from outlay.cli import job
-from outlay.cli.context import Context, exit_code, tell
+from outlay.cli.context import STOPPED, Context, exit_code, tell
 from outlay.cli.narration import narrating
 from outlay.display import cards, text, tree
 from outlay_protocol.commands import Detach, GetStatus, StartRun, Stop, Wait
@@ -36,7 +36,12 @@ def run(context: Context) -> int:
         **work,
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    status = context.call(command)
+    try:
+        status = context.call(command)
+    except KeyboardInterrupt:
+        if options.detach:
+            raise
+        return STOPPED  # if it had started, the lost connection stops it
     if options.detach:
         context.report(status, lambda _: status.session)
         return 0
