@@ -1,13 +1,13 @@
 """Starting a prompt, and following it."""
 
 import os
-import signal
 import sys
 from contextlib import suppress
 
 from outlay import NotFound
 from outlay.cli import job
 from outlay.cli.context import STOPPED, Context, exit_code, tell
+from outlay.cli.interrupts import insisting
 from outlay.cli.narration import narrating
 from outlay.display import cards, text, tree
 from outlay_protocol.commands import Detach, GetStatus, StartRun, Stop, Wait
@@ -35,35 +35,32 @@ def run(context: Context) -> int:
         stop_on_disconnect=not options.detach,
         **work,
     )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        status = context.call(command)
-    except KeyboardInterrupt:
-        if options.detach:
-            raise
-        return STOPPED  # if it had started, the lost connection stops it
     if options.detach:
-        context.report(status, lambda _: status.session)
+        context.report(context.call(command), lambda started: started.session)
         return 0
-    return see_through(context, status)
-
-
-def see_through(context: Context, status: Status) -> int:
-    """Follow a tree that this command started. An interrupt stops it."""
-    session, root, terminal = status.session, status.run, context.at_terminal
+    started = None
     try:
-        if terminal:
-            context.call(Detach(session=session))  # closing a terminal leaves it running
-        if terminal and not context.options.json:
-            from outlay.cli.live import watch
-
-            return watch(context.client, session, root)
-        with narrating(context, status):
-            status = context.call(Wait(session=session, run=root, stop_on_disconnect=not terminal))
+        with insisting():
+            started = context.call(command)
+            return _see_through(context, started)
     except KeyboardInterrupt:
-        with suppress(NotFound):
-            context.call(Stop(session=session, run=root))
-        status = context.call(Wait(session=session, run=root))
+        if started is None:
+            return STOPPED  # if it had started, the lost connection stops it
+    with suppress(NotFound):
+        context.call(Stop(session=started.session, run=started.run))
+    return conclude(context, context.call(Wait(session=started.session, run=started.run)))
+
+
+def _see_through(context: Context, status: Status) -> int:
+    session, root, terminal = status.session, status.run, context.at_terminal
+    if terminal:
+        context.call(Detach(session=session))  # closing a terminal leaves it running
+    if terminal and not context.options.json:
+        from outlay.cli.live import watch
+
+        return watch(context.client, session, root)
+    with narrating(context, status):
+        status = context.call(Wait(session=session, run=root, stop_on_disconnect=not terminal))
     return conclude(context, status)
 
 
