@@ -14,7 +14,7 @@ from tests.support.world import OUTLAY
 
 ROUNDS = 15
 SESSIONS = {"small": "2 1", "2,000 runs": "40 50 2", "300 turns": "299"}
-BARE = "import argparse, msgspec, socket"
+BARE = "import argparse, msgspec, socket; argparse.ArgumentParser().parse_args()"
 
 
 def cases(session, directory):
@@ -42,10 +42,10 @@ def cases(session, directory):
     }
 
 
-def process_ms(bench, command):
+def process_ms(bench, command, rounds=ROUNDS):
     options = {"cwd": bench.world.work, "env": bench.world.environment, "input": b""}
     return median_ms(
-        lambda: subprocess.run(command, capture_output=True, check=True, **options), ROUNDS
+        lambda: subprocess.run(command, capture_output=True, check=True, **options), rounds
     )
 
 
@@ -70,8 +70,19 @@ async def async_ms(bench, command):
     return statistics.median(times)
 
 
+def beside_a_bare_process(url):
+    """In turns, as a shared machine's speed drifts."""
+    with rig(url) as bench:
+        bench.run("2 1")
+        both = [OUTLAY, "status"], [sys.executable, "-c", BARE]
+        rounds = [[process_ms(bench, command, 1) for command in both] for _ in range(60)]
+    medians = map(statistics.median, zip(*rounds, strict=True))
+    report("Whole process, median ms", [["outlay status", BARE], [*medians]])
+
+
 def main():
     with simulated_provider() as url:
+        beside_a_bare_process(url)
         for size, prompt in SESSIONS.items():
             with rig(url, "parallel = 64") as bench:
                 session = bench.run(prompt).session
@@ -79,7 +90,6 @@ def main():
                 for name, (words, command) in cases(session, str(bench.world.work)).items():
                     times = process_ms(bench, [OUTLAY, *words]), blocking_ms(bench, command)
                     rows.append([name, *times, trio.run(async_ms, bench, command)])
-                rows.append([BARE, process_ms(bench, [sys.executable, "-c", BARE]), "", ""])
             report(f"Commands on a session: {size}, median ms", rows)
 
 

@@ -11,7 +11,10 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import closing, contextmanager
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import httpx2
@@ -130,11 +133,17 @@ def streamed(bench, prompt):
     assert ended.answer.strip().endswith("w39")
 
 
-def row(name, measure):
-    scenarios = {scenario for scenario, _ in COLUMNS.values()}
-    runs = {scenario: [measure(scenario) for _ in range(ROUNDS)] for scenario in scenarios}
-    medians = (statistics.median(run[key] for run in runs[one]) for one, key in COLUMNS.values())
-    return [name, *medians]
+def table(measures):
+    """The contestants take turns, as a shared machine's speed drifts."""
+    runs = defaultdict(list)
+    for scenario in dict.fromkeys(scenario for scenario, _ in COLUMNS.values()):
+        for _, (name, measure) in product(range(ROUNDS), measures.items()):
+            runs[name, scenario].append(measure(scenario))
+
+    def median(name, scenario, key):
+        return statistics.median(run[key] for run in runs[name, scenario])
+
+    return [[name, *(median(name, *column) for column in COLUMNS.values())] for name in measures]
 
 
 def main(names=PEERS):
@@ -143,9 +152,8 @@ def main(names=PEERS):
         return
     prepare()
     with mock_server() as port:
-        rows = [row("Outlay", lambda scenario: outlay(scenario, port))]
-        for name in names:
-            rows.append(row(name, lambda scenario, name=name: peer(*PEERS[name], scenario, port)))
+        others = {name: partial(peer, *PEERS[name], port=port) for name in names}
+        rows = table({"Outlay": partial(outlay, port=port), **others})
         hosted = [with_price_table(port) for _ in range(ROUNDS)]
     report(f"Beside the peers (medians of {ROUNDS})", [["", *COLUMNS], *rows])
     medians = map(statistics.median, zip(*hosted, strict=True))

@@ -2,6 +2,8 @@
 
 import os
 import statistics
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from outlay_protocol import commands
@@ -13,18 +15,19 @@ WORK = {"tree of 73": ("8 8 5", 402), "30 turns": ("29", 30), "300 turns": ("299
 STEPS = 1000
 
 
-def per_turn(bench, prompt, turns):
-    runs = [bench.cpu_ms(lambda: bench.run(prompt)) / turns for _ in range(ROUNDS)]
-    return statistics.median(runs)
+def per_turn(benches, prompt, turns):
+    """The formats take turns, as a shared machine's speed drifts."""
+    rounds = [[one.cpu_ms(partial(one.run, prompt)) for one in benches] for _ in range(ROUNDS)]
+    return [statistics.median(runs) / turns for runs in zip(*rounds, strict=True)]
 
 
 def formats(url):
-    rows = [["", *WORK]]
-    for api in wire.APIS:
-        with rig(url, api=api) as bench:
+    with ExitStack() as stack:
+        benches = [stack.enter_context(rig(url, api=api)) for api in wire.APIS]
+        for bench in benches:
             bench.warm_up()
-            rows.append([api, *(per_turn(bench, *work) for work in WORK.values())])
-    report("Daemon CPU a turn, ms", rows)
+        rows = [[name, *per_turn(benches, *work)] for name, work in WORK.items()]
+    report("Daemon CPU a turn, ms", [["", *wire.APIS], *rows])
 
 
 def scripts(url):

@@ -1,5 +1,6 @@
 """The entry point: parse, run one command, and turn a refusal into a line and an exit code."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -29,4 +30,5 @@ def main(arguments: list[str] | None = None) -> int:
         except BrokenPipeError:  # `outlay export | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return FAILED
+    gc.freeze()  # spares the exit a last collection
     return code

@@ -17,6 +17,7 @@ Statement = tuple[str, tuple[Any, ...]]
 
 LINGER_S = 0.02  # how long a write that nobody waits for may wait for company
 RETRY_S = 1.0
+WOKEN_AT_ONCE = 2  # the loop serves no client until all the tasks that are awake have had a turn
 
 
 class _Batch:
@@ -27,7 +28,7 @@ class _Batch:
         self.deferred: dict[Hashable, Callable[[], Statement]] = {}
         self.callbacks: dict[Hashable, Callable[[], None]] = {}
         self.urgent = self.erases = False
-        self.done = trio.Event()
+        self.done = trio.lowlevel.ParkingLot()
 
     def __bool__(self) -> bool:
         return bool(self.statements or self.deferred or self.callbacks)
@@ -63,9 +64,9 @@ class Writer:
         if self._batch:
             self._batch.urgent = True
             self._linger.cancel()
-            await self._batch.done.wait()
+            await self._batch.done.park()
         elif self._committing is not None:
-            await self._committing.done.wait()
+            await self._committing.done.park()
 
     async def run(self) -> None:
         while True:
@@ -93,7 +94,10 @@ class Writer:
         self._committing = None
         for callback in batch.callbacks.values():
             callback()
-        batch.done.set()
+        while batch.done:
+            batch.done.unpark(count=WOKEN_AT_ONCE)
+            if batch.done:
+                await trio.lowlevel.checkpoint()
 
     async def _try(self, statements: list[Statement]) -> bool:
         execute = self._database.cursor().execute
