@@ -11,6 +11,7 @@ import trio
 import outlay
 from outlay_protocol import commands, events
 from outlay_protocol.framing import Hello, line
+from tests.support import fake_daemon
 from tests.support.provider import say
 
 
@@ -90,16 +91,12 @@ async def test_a_lost_answer_is_asked_for_again_with_the_same_key_and_news_is_sk
     asked = []
 
     async def future_daemon(stream):
-        await stream.send_all(line(Hello(1, 99, "", "9.0", 1)))
         asked.append(json.loads(await stream.receive_some()))
         if len(asked) == 2:
             later = [{"type": "novelty"}, {"type": "result", "id": 1, "data": {"novel": True}}]
             await stream.send_all(b"".join(map(line, later)))
 
-    listening = trio.socket.socket(trio.socket.AF_UNIX)
-    await listening.bind(str(cold.home.socket))
-    listening.listen()
-    await nursery.start(trio.serve_listeners, future_daemon, [trio.SocketListener(listening)])
+    await fake_daemon.serve(nursery, cold.home, Hello(1, 99, "", "9.0", 1), future_daemon)
     client = outlay.AsyncClient(cold.home, environment={}, start=False)
     assert await client.call(commands.DeleteSession(session="s_1")) == commands.Done()
     cold.home.socket.unlink()

@@ -12,11 +12,12 @@ import trio
 from outlay import AsyncClient, CapabilityUnavailable, OutlayError
 from outlay_protocol import commands
 from outlay_protocol.commands import REVISION, SCHEMA_ID, command_table
-from outlay_protocol.framing import Hello, line
+from outlay_protocol.framing import Hello
 from outlay_protocol.paths import Home
 from outlay_protocol.schema import generate, schema_id
 from outlayd.server.handlers import Handlers
 from tests.protocol.publish import REFERENCE, ROOT, frozen, reference
+from tests.support import fake_daemon
 from tests.support.provider import call, fan_out, say, use
 from tests.support.raw import Raw
 
@@ -113,16 +114,12 @@ async def test_a_client_writes_no_byte_that_a_daemon_lacks(scratch, nursery, rev
     home, received, schema = Home.at(scratch), bytearray(), frozen(revision)
 
     async def old_daemon(stream):
-        await stream.send_all(line(Hello(1, revision, schema_id(schema), "0.0.1", 1)))
         async for data in stream:
             received.extend(data)
             await stream.send_all(b'{"type":"error","id":null,"code":"heard","message":""}\n')
 
-    home.make_private()
-    listening = trio.socket.socket(trio.socket.AF_UNIX)
-    await listening.bind(str(home.socket))
-    listening.listen()
-    await nursery.start(trio.serve_listeners, old_daemon, [trio.SocketListener(listening)])
+    hello = Hello(1, revision, schema_id(schema), "0.0.1", 1)
+    await fake_daemon.serve(nursery, home, hello, old_daemon)
     async with AsyncClient(home, environment={}, start=False) as client:
         for sample in (one for later in REVISIONS for one in samples(later)):
             kind, row = command_table()[sample["type"]], schema["x-commands"].get(sample["type"])
