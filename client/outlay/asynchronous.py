@@ -1,7 +1,7 @@
 """The async client, for trio and asyncio."""
 
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -9,63 +9,13 @@ from typing import Any, Self, TypeVar
 import anyio
 
 from outlay import gating
-from outlay.core import Core, Following, Stream
+from outlay.core import BaseClient, Following, Stream
 from outlay.sockets import connected_to
 from outlay_protocol.commands import Attach, Command
 from outlay_protocol.events import Event
 from outlay_protocol.framing import Hello
-from outlay_protocol.paths import Home
 
 R = TypeVar("R")
-
-
-class AsyncClient:
-    """As `Client`. Any number of tasks may use one at once, and any call may be cancelled."""
-
-    def __init__(
-        self,
-        home: Home | str | Path | None = None,
-        *,
-        environment: Mapping[str, str] | None = None,
-        start: bool = True,
-    ) -> None:
-        self._core = Core(_Wire(), home, environment, start)
-        self.home = self._core.home
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._core.close()
-
-    async def call(self, command: Command[R]) -> R:
-        return await self._core.call(command)
-
-    async def hello(self) -> Hello:
-        return await self._core.hello()
-
-    async def supports(self, command: type[Command[Any]], field: str | None = None) -> bool:
-        return gating.supports(await self.hello(), command, field)
-
-    @asynccontextmanager
-    async def follow(self, attach: Attach) -> AsyncIterator["AsyncEvents"]:
-        stream = Stream(self._core, attach)
-        try:
-            await stream.open()
-            yield AsyncEvents(stream)
-        finally:
-            stream.close()
-
-
-class AsyncEvents(Following):
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Event:
-        return await self._stream.next()
 
 
 class _Socket:
@@ -99,3 +49,41 @@ class _Wire:
 
     async def offload(self, work: Callable[[], None]) -> None:
         await anyio.to_thread.run_sync(work)
+
+
+class AsyncClient(BaseClient):
+    """As `Client`. Any number of tasks may use one at once, and any call may be cancelled."""
+
+    _wire = _Wire()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    async def call(self, command: Command[R]) -> R:
+        return await self._core.call(command)
+
+    async def hello(self) -> Hello:
+        return await self._core.hello()
+
+    async def supports(self, command: type[Command[Any]], field: str | None = None) -> bool:
+        return gating.supports(await self.hello(), command, field)
+
+    @asynccontextmanager
+    async def follow(self, attach: Attach) -> AsyncIterator["AsyncEvents"]:
+        stream = Stream(self._core, attach)
+        try:
+            await stream.open()
+            yield AsyncEvents(stream)
+        finally:
+            stream.close()
+
+
+class AsyncEvents(Following):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        return await self._stream.next()

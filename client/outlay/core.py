@@ -14,13 +14,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from outlay import gating
-from outlay.errors import BadRequest, CapabilityUnavailable, DaemonUnavailable, Refused, refused
+from outlay.errors import CapabilityUnavailable, DaemonUnavailable, Refused, refused, usage
 from outlay_protocol import commands
 from outlay_protocol.commands import Attach, Change, Command, ProvideKeys
 from outlay_protocol.errors import Refusal
@@ -113,7 +113,7 @@ class Connection:
         try:
             data = line(replace(command, id=self._last_id))
         except UnicodeEncodeError:
-            raise BadRequest("bad_request", "some of the text is not valid UTF-8") from None
+            raise usage("some of the text is not valid UTF-8") from None
         await self.socket.send(data)
         while True:
             match await self.read():
@@ -124,16 +124,8 @@ class Connection:
 
 
 class Core:
-    def __init__(
-        self,
-        wire: Wire,
-        home: Home | str | Path | None,
-        environment: Mapping[str, str] | None,
-        start: bool,
-    ) -> None:
-        self.home = home if isinstance(home, Home) else Home.at(home) if home else Home.default()
-        self._wire, self._start = wire, start
-        variables = os.environ if environment is None else environment
+    def __init__(self, wire: Wire, home: Home, variables: Mapping[str, str], start: bool) -> None:
+        self.home, self._wire, self._start = home, wire, start
         self._environment = {
             name: text for name, text in variables.items() if _is_text(name + text)
         }
@@ -279,6 +271,32 @@ class Stream:
     def close(self) -> None:
         if self._connection:
             self._connection.socket.close()
+
+
+class BaseClient:
+    """What a client does without waiting, and so in the same way whether or not it blocks."""
+
+    _wire: ClassVar[Wire]
+
+    def __init__(
+        self,
+        home: Home | str | Path | None = None,
+        *,
+        environment: Mapping[str, str] | None = None,
+        start: bool = True,
+    ) -> None:
+        try:
+            self.home = (
+                home if isinstance(home, Home) else Home.at(home) if home else Home.default()
+            )
+        except (OSError, RuntimeError) as error:  # an unknown ~user, or no current directory
+            message = f"cannot find Outlay's folder; set OUTLAY_HOME to a full path ({error})"
+            raise DaemonUnavailable("storage", message) from None
+        variables = os.environ if environment is None else environment
+        self._core = Core(self._wire, self.home, variables, start)
+
+    def close(self) -> None:
+        self._core.close()
 
 
 class Following:

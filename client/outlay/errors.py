@@ -43,5 +43,10 @@ _REFUSALS = {
 }
 
 
+def usage(message: str) -> BadRequest:
+    """For a mistake that the client sees before the daemon does."""
+    return BadRequest("bad_request", message)
+
+
 def refused(code: str, message: str) -> Refused:
     return _REFUSALS.get(code, Refused)(code, message)

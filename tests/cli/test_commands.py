@@ -148,6 +148,7 @@ async def test_bad_input_gets_one_clear_line(world):
         (["status", "s_404"], 1, "no session 's_404'"),
         (["status"], 1, "no session in this directory"),
         (["budget", "400k"], 2, "outlay budget last 400k"),
+        (["approve", ""], 2, "length >= 1"),
         (["resume", "last"], 2, "--more"),
         (["stauts"], 2, "did you mean `status`?"),
         (["schedule"], 2, "schedule add"),
@@ -156,6 +157,43 @@ async def test_bad_input_gets_one_clear_line(world):
         assert (done.returncode, done.stderr.count("\n"), done.stdout) == (code, 1, ""), arguments
         assert told in done.stderr
     assert world.provider.turns == []
+
+
+async def in_shell(world, command):
+    return await trio.run_process(
+        ["sh", "-c", command],
+        cwd=world.work,
+        env=world.environment,
+        capture_stdout=True,
+        capture_stderr=True,
+        check=False,
+    )
+
+
+async def test_odd_streams_and_homes_get_at_most_one_line(world):
+    await world.run()
+    for command, code, told in [
+        ("outlay status >&-", 0, b""),
+        ("outlay wait <&- 2>&-", 0, b""),
+        ("outlay run - <&-", 2, b"standard input is empty"),
+        ("echo 1 | outlay run - --script -", 2, b"standard input is empty"),
+        ("outlay export >/dev/full", 1, b"No space left"),
+        ("outlay export --json >/dev/full", 1, b"No space left"),
+        ("OUTLAY_HOME='~no-such-user' outlay status", 1, b"set OUTLAY_HOME"),
+        ("mkdir a; cd a; rmdir ../a; OUTLAY_HOME=b outlay status", 1, b"set OUTLAY_HOME"),
+    ]:
+        done = await in_shell(world, command)
+        assert (done.returncode, done.stderr.count(b"\n")) == (code, bool(told)), command
+        assert told in done.stderr
+
+
+async def test_json_is_whole_in_any_locale_and_when_it_quotes_bytes_that_are_not_text(world):
+    await world.run("café")
+    listed = await world.outlay("sessions", "--json", PYTHONIOENCODING="ascii")
+    assert json.loads(listed.stdout)["sessions"][0]["title"] == "café"
+    odd = os.fsdecode(b"caf\xe9.py")
+    code, refusal = await as_json(world, "run", "--script", odd)
+    assert (code, odd in refusal["error"]) == (2, True)
 
 
 async def test_no_key_and_a_config_typo_say_what_to_do(world):

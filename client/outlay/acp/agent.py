@@ -14,6 +14,7 @@ from outlay.acp import prompts, rpc, turns
 from outlay.acp.rpc import Call, Json, Peer, RpcError
 from outlay.acp.session import Session
 from outlay.display import text
+from outlay.errors import usage
 from outlay_protocol import __version__, commands
 from outlay_protocol.errors import Refusal
 
@@ -138,7 +139,7 @@ class _Agent:
         params = call.params(_Load)
         status = await self._client.call(commands.GetStatus(session=params.session_id))
         if "\0" in params.cwd or os.path.realpath(params.cwd) != status.directory:
-            raise BadRequest("bad_request", f"{status.session} belongs to {status.directory}")
+            raise usage(f"{status.session} belongs to {status.directory}")
         earlier, session = self._sessions.get(status.session), self._new_session(status)
         self._keep(session, params, call)
         if earlier:

@@ -1,8 +1,9 @@
 """What a person tells a working tree."""
 
 from outlay import Refused
-from outlay.cli.context import Context, usage
+from outlay.cli.context import Context
 from outlay.display import cards, text
+from outlay.errors import usage
 from outlay_protocol.commands import AnswerApproval, GetStatus, ResumePause, SendMessage, Stop, Wait
 from outlay_protocol.status import Status
 

@@ -4,7 +4,8 @@ import sys
 
 from outlay import AsyncClient
 from outlay.cli import limits
-from outlay.cli.context import Context, tell, usage
+from outlay.cli.context import Context, tell
+from outlay.errors import usage
 from outlay.tui.chat import Chat, Job
 from outlay_protocol.commands import GetStatus, SetTokenBudget
 from outlay_protocol.status import Access

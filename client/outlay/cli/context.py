@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import msgspec
 
-from outlay import BadRequest, Client, NotFound
+from outlay import Client, NotFound
 from outlay.display import text
+from outlay.errors import usage
 from outlay_protocol.commands import ListSessions
 from outlay_protocol.status import Status
 
@@ -39,7 +40,7 @@ class Context:
             return False
 
     def session(self, name: str | None = None) -> str:
-        name = name or self.options.session
+        name = self.options.session if name is None else name
         if name != "last":
             return str(name)
         found = self.call(ListSessions(directory=self.directory, limit=1)).sessions
@@ -49,22 +50,26 @@ class Context:
 
     def report(self, data: T, in_words: Callable[[T], str]) -> None:
         if self.options.json:
-            print(text.inert_json(msgspec.json.encode(data).decode()))
+            print_json(data)
         elif words := in_words(data):
             print(words)
 
-    def complain(self, code: str, message: str) -> None:
-        tell(f"outlay: {text.inert(message)}")
-        self.report({"error": message, "error_code": code}, lambda _: "")
+
+def print_json(data: object) -> None:
+    """In UTF-8, whatever the locale."""
+    try:
+        encoded = msgspec.json.encode(data).decode()
+    except UnicodeEncodeError:  # it quotes a path or an argument that is not text
+        import json
+
+        encoded = json.dumps(msgspec.to_builtins(data))
+    sys.stdout.buffer.write(f"{text.inert_json(encoded)}\n".encode())
+    sys.stdout.flush()
 
 
 def tell(words: str) -> None:
     """For the person, and never part of a command's output."""
     print(words, file=sys.stderr)
-
-
-def usage(message: str) -> BadRequest:
-    return BadRequest("bad_request", message)
 
 
 def exit_code(status: Status) -> int:

@@ -1,12 +1,10 @@
 """What to run, from the options that `run` and `schedule add` share."""
 
-import sys
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from outlay.cli import limits
-from outlay.cli.context import usage
+from outlay.errors import usage
 from outlay_protocol.framing import COMMAND_BYTES_MAX
 
 
@@ -26,7 +24,7 @@ def work(options: Namespace) -> dict[str, Any]:
 def _read(path: str) -> str:
     name = "standard input" if path == "-" else path
     try:
-        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(COMMAND_BYTES_MAX)
         if len(data) == COMMAND_BYTES_MAX:
             raise usage(f"{name} is larger than {COMMAND_BYTES_MAX // 2**20} MiB")

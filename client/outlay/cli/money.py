@@ -5,10 +5,11 @@ import re
 import sys
 
 from outlay.cli import limits
-from outlay.cli.context import Context, tell, usage
+from outlay.cli.context import Context, tell
 from outlay.display import receipt as receipts
 from outlay.display import text
 from outlay.display.limits import table as limits_table
+from outlay.errors import usage
 from outlay_protocol import commands
 
 _DEFAULTS = {"helper_tokens": "helpers", "usd": "dollars"}

@@ -6,11 +6,12 @@ from contextlib import suppress
 
 from outlay import NotFound
 from outlay.cli import job
-from outlay.cli.context import STOPPED, Context, exit_code, tell
+from outlay.cli.context import STOPPED, Context, exit_code, print_json, tell
 from outlay.cli.interrupts import insisting
 from outlay.cli.narration import narrating
 from outlay.display import cards, text, tree
-from outlay_protocol.commands import Detach, GetStatus, StartRun, Stop, Wait
+from outlay_protocol.commands import Attach, Detach, GetStatus, StartRun, Stop, Wait
+from outlay_protocol.events import StatusUpdate, TextDelta
 from outlay_protocol.status import Status
 
 ROWS_MAX = 40
@@ -109,16 +110,12 @@ def _in_full(status: Status) -> str:
 
 def _print_events(context: Context) -> int:
     """With no terminal: every stored event as a JSON line, until the tree ends or pauses."""
-    from outlay_protocol.commands import Attach
-    from outlay_protocol.events import StatusUpdate, TextDelta
-
-    context.options.json = True
+    context.options.json = True  # for a refusal too
     with context.client.follow(Attach(session=context.session(), after=0)) as events:
         for event in events:
             if isinstance(event, StatusUpdate):
                 if event.status.state != "running":
                     break
             elif not isinstance(event, TextDelta):
-                context.report({"seq": events.seq, "event": event}, str)
-                sys.stdout.flush()
+                print_json({"seq": events.seq, "event": event})
         return exit_code(events.status)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from outlay.cli.context import usage
 from outlay.display import drawing, limits, sessions, text
+from outlay.errors import usage
 from outlay.tui import blocks
 from outlay.tui.screens import Picker
 from outlay_protocol import commands
