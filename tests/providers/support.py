@@ -2,19 +2,23 @@
 
 import contextlib
 import socket
+import tempfile
 from pathlib import Path
 
 import trio.testing
 from msgspec import Raw
 
+from outlay_protocol.paths import Home
 from outlayd import config
 from outlayd.providers import requests
+from outlayd.providers.finder import Finder
 from outlayd.providers.formats import FORMATS
 from outlayd.providers.messages import Prefix, ToolCall, ToolSpec, Usage, UserMessage
-from outlayd.providers.models import Model, resolve
+from outlayd.providers.models import Model
 from tests.providers.wire import CHAT, Scripted, render
 
 CONFIG_PATH = Path("config.toml")
+_STATE = tempfile.TemporaryDirectory()  # shared, so that each price is looked up once
 KEY = "sk-not-a-real-key"
 SCHEMA = Raw(b'{"type":"object","properties":{"path":{"type":"string"}},"required":["path"]}')
 PREFIX = Prefix("Be brief.", (ToolSpec("read_file", "Read a file.", SCHEMA),))
@@ -43,8 +47,12 @@ def body_of(model, messages, cap=500, closing=False, prefix=PREFIX):
     return requests.body(model, prefix, items, cap, closing)
 
 
+def finder(toml="", path=CONFIG_PATH, **environment):
+    return Finder(Home(path, Path(_STATE.name)), config.parse(toml, path), environment)
+
+
 async def resolved(name, toml="", **environment):
-    return await resolve(name, config.parse(toml, CONFIG_PATH), environment, CONFIG_PATH)
+    return await finder(toml, **environment).resolve(name)
 
 
 @contextlib.contextmanager

@@ -9,9 +9,10 @@ import trio.testing
 from outlay_protocol.errors import Refusal
 from outlayd import config
 from outlayd.providers.catalog import BUILT_IN
-from outlayd.providers.models import Model, key_variables, recover, resolve, usable
+from outlayd.providers.keys import key_variables, recover
+from outlayd.providers.models import Model
 from outlayd.providers.prices import Price
-from tests.providers.support import CONFIG_PATH, KEY, refusing_address, resolved
+from tests.providers.support import CONFIG_PATH, KEY, finder, refusing_address, resolved
 
 LOCAL = '[providers.local]\nbase_url = "http://127.0.0.1:1/v1"\n'
 
@@ -84,9 +85,11 @@ def test_nothing_heavy_is_imported_where_the_price_table_is_of_no_use():
     script = f"""
 import sys, trio
 from outlayd import config
-from outlayd.providers import models, requests, transport
+from outlayd.providers import finder, requests, transport
+from outlay_protocol.paths import Home
+models = finder.Finder(Home.at("/nowhere"), config.parse({toml!r}, ""), {{"OPENAI_API_KEY": "k"}})
 for name in ("local/m", "openai/m"):
-    trio.run(models.resolve, name, config.parse({toml!r}, ""), {{"OPENAI_API_KEY": "k"}}, "")
+    trio.run(models.resolve, name)
 print(sorted({{"genai_prices", "httpx2"}} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", script], env={}) == b"[]\n"
@@ -139,7 +142,7 @@ async def test_a_key_command_that_hangs_is_ended(mock_clock, nursery, tmp_path):
 
 async def test_a_run_recovers_only_the_key_that_it_had(tmp_path):
     environment = {"OPENAI_API_KEY": KEY, "HTTPS_PROXY": "http://me:secret@proxy.test"}
-    model, credentials = await resolve("openai", config.Config(), environment, tmp_path / "none")
+    model, credentials = await finder(path=tmp_path / "none", **environment).resolve("openai")
     assert b"secret" not in msgspec.json.encode(model)
     assert await recover(model, environment) == credentials
     for other in ({}, {"OPENAI_API_KEY": "another"}, {"OPENAI_API_KEY": "\udcff"}):
@@ -157,7 +160,7 @@ async def test_a_run_recovers_only_the_key_that_it_had(tmp_path):
 async def test_a_secret_in_config_is_not_stored_and_is_read_again(tmp_path, toml):
     path = tmp_path / "config.toml"
     path.write_text(toml)
-    model, credentials = await resolve("local/m", config.load(path), {}, path)
+    model, credentials = await finder(toml, path).resolve("local/m")
     assert KEY.encode() not in msgspec.json.encode(model)
     assert await recover(model, {}) == credentials
     for changed in (toml.replace(KEY, "another"), "not toml"):
@@ -179,7 +182,7 @@ async def test_usable_models_are_the_configured_ones_and_those_with_a_key():
     toml = 'model = "local/a"\n' + LOCAL + '[models."local/b"]\n[models."openai/c"]\n[models.odd]'
     with refusing_address() as address:
         environment = {"DEEPSEEK_API_KEY": KEY, "OLLAMA_HOST": address}
-        models = await usable(config.parse(toml, CONFIG_PATH), environment)
+        models = await finder(toml, **environment).usable()
     assert [(model.name, model.price is not None) for model in models] == [
         ("local/a", False),
         ("local/b", False),

@@ -5,9 +5,8 @@ import pytest
 from outlay_protocol.errors import Refusal
 from outlayd.config import Config
 from outlayd.providers import endpoints
-from outlayd.providers.models import usable
 from outlayd.providers.prices import Price
-from tests.providers.support import CONFIG_PATH, refusing_address, resolved
+from tests.providers.support import CONFIG_PATH, finder, refusing_address, resolved
 
 INSTALLED = [{"name": "qwen3:latest"}, {"name": "tiny:1b"}, {"name": "big:1t", "remote_host": "x"}]
 
@@ -66,14 +65,14 @@ async def test_the_no_key_message_lists_local_models(ollama):
 
 async def test_listing_loads_nothing_and_needs_no_proxy(ollama):
     with refusing_address() as proxy:
-        models = await usable(Config(), {"OLLAMA_HOST": ollama.url, "HTTP_PROXY": proxy})
+        models = await finder(OLLAMA_HOST=ollama.url, HTTP_PROXY=proxy).usable()
     assert [model.context_tokens for model in models] == [None, 2048, None]
     assert {exchange.method for exchange in ollama.exchanges} == {"GET"}
 
 
 async def test_something_else_on_ollamas_port_lists_nothing(server):
     server.handler = lambda exchange: exchange.respond(200, b"<html>")
-    assert await usable(Config(), {"OLLAMA_HOST": server.url}) == []
+    assert await finder(OLLAMA_HOST=server.url).usable() == []
 
 
 @pytest.mark.parametrize(

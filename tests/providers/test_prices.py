@@ -8,6 +8,7 @@ import pytest
 from genai_prices.data import providers
 
 from outlayd.config import UsdPerMillion
+from outlayd.providers import price_lookup
 from outlayd.providers.catalog import BUILT_IN
 from outlayd.providers.messages import Usage
 from outlayd.providers.price_table import look_up
@@ -97,3 +98,25 @@ def test_unknown_is_not_free():
     assert look_up("openai", "no-such-model", NOW_S) == (None, None)
     assert look_up("google", "gemma-3", NOW_S)[0] is None
     assert look_up("openrouter", "deepseek/deepseek-r1:free", NOW_S)[0] == Price.flat(0, 0)
+
+
+@pytest.mark.parametrize("change", [None, "table", "month", "garbage", "no room"])
+async def test_the_table_is_asked_again_only_after_a_change(
+    tmp_path, monkeypatch, wall_clock, change
+):
+    asked, memo = [], tmp_path / ("missing/prices.json" if change == "no room" else "prices.json")
+
+    async def ask(listings):
+        asked.append(listings)
+        return [(Price.flat(len(asked), 1), 8000)]
+
+    monkeypatch.setattr(price_lookup, "_ask", ask)
+    await price_lookup.facts_of(["openai/m"], memo)
+    if change == "table":
+        monkeypatch.setattr(price_lookup, "version", lambda name: "99")
+    elif change == "month":
+        await wall_clock.set(wall_clock.now() + price_lookup.KEPT_S)
+    elif change == "garbage":
+        memo.write_bytes(memo.read_bytes()[:40] + b"\xff")
+    expected = Price.flat(2 if change else 1, 1), 8000
+    assert await price_lookup.facts_of(["openai/m"], memo) == {"openai/m": expected}

@@ -4,6 +4,7 @@ Run as a program, it answers a JSON list of listings on standard input. The daem
 """
 
 import calendar
+import gc
 import math
 import sys
 from datetime import UTC, date, datetime, time
@@ -78,7 +79,6 @@ def _second_of_day(moment: time) -> int:
 
 if __name__ == "__main__":
     now_s = datetime.now(UTC).timestamp()
-    listings = json.decode(sys.stdin.buffer.read())
-    sys.stdout.buffer.write(
-        json.encode([look_up(table, model, now_s) for table, model in listings])
-    )
+    listings = (listing.partition("/") for listing in json.decode(sys.stdin.buffer.read()))
+    sys.stdout.buffer.write(json.encode([look_up(name, id_, now_s) for name, _, id_ in listings]))
+    gc.freeze()  # spares the exit a collection of the whole table

@@ -8,10 +8,11 @@ from msgspec import structs
 from outlay_protocol import amounts
 from outlayd.providers import errors
 from outlayd.providers.connections import Broken, Connections, NotSent, Response, Target, target
+from outlayd.providers.credentials import Credentials
 from outlayd.providers.formats import FORMATS
 from outlayd.providers.formats.assembly import Assembly
 from outlayd.providers.messages import Failure, Reply, Usage
-from outlayd.providers.models import Credentials, Model
+from outlayd.providers.models import Model
 
 ERROR_BYTES_MAX = 65_536
 ERROR_TIMEOUT_S = 10

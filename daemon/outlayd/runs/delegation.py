@@ -12,8 +12,9 @@ from outlayd import config
 from outlayd.budget.members import RunBudget, grant_minimum
 from outlayd.budget.requests import Denied, Spawn
 from outlayd.providers import requests
+from outlayd.providers.finder import Finder
 from outlayd.providers.messages import UserMessage
-from outlayd.providers.models import Model, resolve
+from outlayd.providers.models import Model
 from outlayd.runs import answers, figures, limits, wording
 from outlayd.runs.conversation import Conversation, opening_size
 from outlayd.runs.entries import Opening, Place, Prompt
@@ -140,7 +141,7 @@ async def _model(parent: Run, name: str | None) -> Model:
         providers = {known.partition("/")[0] for known in models}
         if name.partition("/")[0] not in providers and name not in settings.models:
             raise Refusal("no_model", "the user has not chosen its provider")
-        model, credentials = await resolve(name, settings, tree.environment, tree.host.home.config)
+        model, credentials = await Finder(tree.host.home, settings, tree.environment).resolve(name)
         if model.price is None and any(known.price for known in models.values()):
             raise Refusal("unpriced_model", "its price is not known")
     except Refusal as refusal:

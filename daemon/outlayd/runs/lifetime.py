@@ -9,7 +9,8 @@ import trio
 from outlay_protocol import events
 from outlay_protocol.errors import Refusal
 from outlayd import config
-from outlayd.providers.models import Credentials, recover
+from outlayd.providers.credentials import Credentials
+from outlayd.providers.keys import recover
 from outlayd.runs import inbox, scripting
 from outlayd.runs.conversation import Conversation
 from outlayd.runs.entries import Prompt

@@ -2,25 +2,22 @@
 
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from outlay_protocol.amounts import usd_string
 from outlay_protocol.commands import Models
+from outlay_protocol.paths import Home
 from outlay_protocol.status import ModelInfo
 from outlayd import config
-from outlayd.providers import models
+from outlayd.providers.finder import Finder
 from outlayd.providers.messages import Usage
+from outlayd.providers.models import Model
 
 
-async def usable_models(path: Path, environment: Mapping[str, str]) -> Models:
-    setup = config.load(path)
-    found, name = (
-        await models.usable(setup, environment),
-        setup.model or environment.get("OUTLAY_MODEL"),
-    )
-    if not found:
-        await models.resolve(name or None, setup, environment, path)  # it says how to get going
-    default = models.default_name(name or None, setup, environment)
+async def usable_models(home: Home, environment: Mapping[str, str]) -> Models:
+    finder = Finder(home, config.load(home.config), environment)
+    if not (found := await finder.usable()):
+        await finder.resolve(None)  # it says how to get going
+    default = finder.name_for(None)
     return Models(
         [
             ModelInfo(
@@ -35,7 +32,7 @@ async def usable_models(path: Path, environment: Mapping[str, str]) -> Models:
     )
 
 
-def _per_million(model: models.Model, thousand: Usage) -> str | None:
+def _per_million(model: Model, thousand: Usage) -> str | None:
     """Of a small call, so that no long-context tier applies."""
     price = model.price
     return usd_string(price.cost_nanos(thousand, time.time()) * 1000) if price else None

@@ -16,7 +16,9 @@ from outlayd.budget import presets
 from outlayd.budget.accounts import Account, Pool, TreeAccount
 from outlayd.budget.members import TreeBudget
 from outlayd.config import AgentConfig, Config
-from outlayd.providers.models import Credentials, Model, resolve
+from outlayd.providers.credentials import Credentials
+from outlayd.providers.finder import Finder
+from outlayd.providers.models import Model
 from outlayd.runs import settings
 from outlayd.runs.delegation import TITLE_CHARS_MAX
 from outlayd.runs.records import SessionRecord
@@ -85,11 +87,11 @@ async def make(sessions: Sessions, command: StartRun) -> Plan:
         return next(filter(None, (getattr(source, field, None) for source in sources)), None)
 
     preset = presets.find(chosen("preset") or setup.preset, setup)
-    name = chosen("model") or environment.get("OUTLAY_MODEL") or None
-    model, key = await resolve(name, setup, environment, path)
+    finder = Finder(sessions.host.home, setup, environment)
+    model, key = await finder.resolve(chosen("model"))
     helper_model, credentials = model, {model.name: key}
     if name := chosen("helper_model"):
-        helper_model, key = await resolve(name, setup, environment, path)
+        helper_model, key = await finder.resolve(name)
         credentials[helper_model.name] = key
     sandboxed = command.access in ("ask", "workspace") and await sandbox.available()
     if command.access == "workspace" and not sandboxed:

@@ -9,8 +9,8 @@ from msgspec import Raw
 
 from outlay_protocol.errors import Refusal
 from outlayd.config import Config
+from outlayd.providers.keys import key_variables
 from outlayd.providers.messages import Prefix, ToolSpec
-from outlayd.providers.models import key_variables
 from outlayd.runs import wording
 from outlayd.runs.entries import Opening
 from outlayd.tools.access import offered

@@ -14,7 +14,7 @@ from outlay_protocol import events
 from outlay_protocol.status import TreeState
 from outlayd.budget.accounts import Cost, TreeAccount
 from outlayd.budget.members import RunBudget, TreeBudget
-from outlayd.providers.models import Credentials
+from outlayd.providers.credentials import Credentials
 from outlayd.runs.pauses import Pauses
 from outlayd.runs.questions import Questions
 from outlayd.runs.records import Ending, RunRecord, TreeRecord

@@ -178,7 +178,7 @@ class Handlers:
         return receipts.receipt(self._sessions.get(command.session))
 
     async def list_models(self, command: commands.ListModels) -> commands.Models:
-        return await model_list.usable_models(self._host.home.config, command.environment)
+        return await model_list.usable_models(self._host.home, command.environment)
 
     async def add_schedule(self, command: commands.AddSchedule) -> Schedule:
         return await self._daemon.scheduler.add(command)
