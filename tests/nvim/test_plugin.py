@@ -171,3 +171,16 @@ async def test_refusals_are_shown_and_leave_it_usable(world):
     assert len(notices) == 4
     assert "cannot run no-such-outlay" in notices[0] and "lots" in notices[1]
     assert world.provider.tasks() == ["go"]
+
+
+async def test_a_prompt_typed_behind_one_that_is_refused_is_still_sent(world):
+    notices = await nvim(
+        world,
+        """
+        outlay.run(" ")
+        vim.cmd("Outlay go")
+        state("done")
+        return notices
+        """,
+    )
+    assert (len(notices), world.provider.tasks()) == (1, ["go"])

@@ -111,8 +111,8 @@ function M.run(prompt)
     waiting = nil
     if status then
       follow(status.session)
-      vim.tbl_map(M.run, prompts)
     end
+    vim.tbl_map(M.run, prompts)
   end)
 end
 
