@@ -28,6 +28,14 @@ async def test_a_turn_shows_its_answer_its_helpers_and_its_cost(world, editor):
     assert editor.updates("session_info_update")[0]["title"] == "survey"
 
 
+async def test_the_person_is_told_once_that_the_editors_mcp_servers_are_not_used(editor):
+    server = {"name": "files", "command": "/bin/false", "args": [], "env": []}
+    made = await editor.call("session/new", cwd=editor.directory, mcpServers=[server])
+    editor.session = made["sessionId"]
+    assert "MCP servers" in await editor.prompt("one")
+    assert await editor.prompt("two") == "done"
+
+
 async def test_an_unknown_cost_is_left_out(world, connect):
     world.configure(model="")
     await (editor := connect()).new()

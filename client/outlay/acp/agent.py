@@ -1,7 +1,6 @@
 """ACP's methods."""
 
 import os
-import sys
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
@@ -21,6 +20,7 @@ from outlay_protocol.errors import Refusal
 PAGE_SESSIONS = 50
 LISTED_MAX = 10_000
 
+_NO_MCP = "Note: the editor's MCP servers are not used. Outlay takes them from config.toml."
 _GREETING = {
     "protocolVersion": 1,
     "agentInfo": {"name": "outlay", "title": "Outlay", "version": __version__},
@@ -151,7 +151,7 @@ class _Agent:
         self._sessions[session.id] = session
         call.after_answer = partial(session.send, _COMMANDS)  # till then, the id is unknown
         if params.mcp_servers:
-            print("outlay: MCP servers come from config.toml, not the editor", file=sys.stderr)
+            session.unsaid.append(_NO_MCP)
 
     async def _list(self, call: Call) -> Json:
         params = call.params(_List)
@@ -181,6 +181,8 @@ class _Agent:
         session = self._session(params)
         with session.turn(call.interrupt) as turn:
             await session.catch_up()
+            while session.unsaid:
+                session.updates.say(session.unsaid.pop(0))
             if typed := prompts.command(params.prompt):
                 await turns.carry_out(session, turn, typed)
             else:

@@ -37,6 +37,7 @@ class Session:
         self._peer, self._nursery = peer, nursery
         self.updates = Updates(status.directory, self.send)
         self.card: str | None = None  # the last pause that the person was shown
+        self.unsaid: list[str] = []  # for the next turn, as an editor may show nothing before one
         self._approvals = Approvals(peer, client, nursery, self.updates, self.cancel)
         self._status = status
         self._turns: set[Turn] = set()
