@@ -61,6 +61,11 @@ async def test_a_request_that_is_piped_in_is_answered_before_the_exit(world):
     assert done.returncode == 0
 
 
+async def test_a_limit_that_would_spoil_every_prompt_is_refused_at_the_start(world):
+    done = await world.outlay("acp", "--time", "30")
+    assert (done.returncode, "90s" in done.stderr) == (2, True)
+
+
 class Agreeable:
     """An SDK client that would grant anything."""
 

@@ -11,6 +11,7 @@ import pytest
 import trio
 
 from outlay_protocol import commands
+from outlayd.server.handlers import Handlers
 from tests.support.provider import call, fan_out, say, use
 from tests.support.world import DEADLINE_S, OUTLAY, heed_signals
 
@@ -105,6 +106,37 @@ async def test_a_card_that_another_client_answers_closes(world, terminal):
     await terminal.shows("Paused")
     await world.call(commands.ResumePause(pause="p_1", choice="continue"))
     assert await terminal.exit_code() == 0
+
+
+async def test_it_can_be_left_after_a_card_closed_under_a_half_typed_amount(world, terminal):
+    world.provider.script = lambda turn: trio.sleep_forever()
+    await terminal.start("run", "go", "--budget", "0")
+    await terminal.press(b"m", until="How much more?")
+    terminal.bytes = b""
+    await world.call(commands.ResumePause(pause="p_1", choice="continue"))
+    await terminal.shows("thinking")
+    await terminal.press(b"d", until="Left it running")
+    assert await terminal.exit_code() == 0
+
+
+@pytest.mark.parametrize(("stopped", "code"), [("r_1", 0), ("r_2", 6)])
+async def test_a_queued_prompt_waits_without_asking_and_ends_as_its_own_tree_does(
+    world, terminal, monkeypatch, stopped, code
+):
+    asked, get_status = [], Handlers.get_status
+
+    def counted(handlers, command):
+        asked.append(command)
+        return get_status(handlers, command)
+
+    monkeypatch.setattr(Handlers, "get_status", counted)
+    world.provider.script = lambda turn: trio.sleep_forever() if turn.task == "go" else say("mine")
+    await world.begin()
+    await terminal.start("run", "second", "--session", "s_1")
+    await terminal.shows("to leave it running")
+    assert asked == []
+    await world.call(commands.Stop(session="s_1", run=stopped))
+    assert (await terminal.exit_code(), "mine" in terminal.text) == (code, code == 0)
 
 
 @pytest.mark.parametrize(("how", "state"), [("close", "running"), ("interrupt", "stopped")])

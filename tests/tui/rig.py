@@ -11,7 +11,7 @@ from outlay.tui.app import ChatApp
 from outlay.tui.card import Card
 from outlay.tui.chat import Chat, Job
 from outlay.tui.prompt import Prompt
-from outlay_protocol.commands import GetStatus
+from outlay_protocol.commands import GetStatus, StartRun
 from tests.support.world import DEADLINE_S
 
 
@@ -34,8 +34,9 @@ class Rig:
         return await asyncio.to_thread(trio.from_thread.run, work, trio_token=self._token)
 
     @asynccontextmanager
-    async def chat(self, status=None, size=(80, 24), **job):
-        client, job = self.world.new_client(), Job(str(self.world.work), **job)
+    async def chat(self, status=None, size=(80, 24), budget=None, access="ask", model=None):
+        template = StartRun(prompt="", access=access, model=model)
+        client, job = self.world.new_client(), Job(str(self.world.work), budget or {}, template)
         first = GetStatus(session=status.session) if status else job.new_session()
         app = ChatApp(Chat(client, job, await client.call(first)))
         async with app.run_test(size=size) as pilot:

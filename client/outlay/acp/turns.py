@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from outlay import Refused
 from outlay.acp.prompts import Typed
 from outlay.acp.session import Session, Turn
-from outlay.display import limits, receipt
+from outlay.display import cards, limits, receipt
 from outlay_protocol import commands
 from outlay_protocol.status import Choice, Status
 
@@ -45,7 +45,7 @@ async def _answer(session: Session, turn: Turn, choice: Choice, more: str | None
 
 
 async def _stop(session: Session, turn: Turn) -> None:
-    if (await _status(session)).state not in ("running", "paused"):
+    if not cards.is_live(await _status(session)):
         raise Refused("conflict", "there is nothing to stop")
     await session.see_through(turn, commands.Stop(session=session.id), session.card)
 

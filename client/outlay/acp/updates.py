@@ -73,10 +73,9 @@ class Updates:
             case events.RunEnded(run=run, state=state, reason=reason):
                 self._end_calls(run, state == "done", reason)
             case events.Retrying(run=run) if run == self._root:
-                self.say(f"Retrying ({event.attempt} of {event.attempts_max}): {event.reason}")
+                self.say(cards.retrying(event))
             case events.PauseClosed(pause=pause, outcome=outcome, raises=raises):
-                more = ", ".join(one.text for one in raises)
-                self.say(f"Pause {pause} closed: {outcome} {more}")
+                self.say(f"Pause {pause} closed: {outcome} {cards.raises(raises)}")
             case events.ScriptLogged(run=run, text=logged) if run == self._root:
                 self.say(logged)
             case events.Noted(text=note):

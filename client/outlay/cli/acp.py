@@ -6,24 +6,12 @@ import trio
 
 from outlay import AsyncClient
 from outlay.acp.agent import serve
-from outlay.cli import limits
+from outlay.cli import job
 from outlay.cli.context import Context
-from outlay_protocol.commands import StartRun
-
-_OF_ONE_PROMPT = ("depth", "children", "time")
 
 
 def acp(context: Context) -> None:
-    options = context.options
-    of_session = limits.fields(options, options.budget)
-    of_prompt = {name: of_session.pop(name) for name in _OF_ONE_PROMPT if name in of_session}
-    template = StartRun(
-        prompt="",
-        model=options.model,
-        helper_model=options.helper_model,
-        access=options.access or "ask",
-        **of_prompt,
-    )
+    of_session, template = job.for_many_prompts(context.options)
 
     async def main() -> None:
         async with (

@@ -56,4 +56,4 @@ def _ended(context: Context, status: Status) -> Status:
 
 def _going_on(status: Status) -> str:
     watch = f"\n`outlay attach {status.session}` follows it."
-    return cards.summary(status) + (watch if status.state in ("running", "paused") else "")
+    return cards.summary(status) + (watch if cards.is_live(status) else "")

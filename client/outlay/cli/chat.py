@@ -3,25 +3,19 @@
 import sys
 
 from outlay import AsyncClient
-from outlay.cli import limits
 from outlay.cli.context import Context, tell
+from outlay.cli.job import for_many_prompts
 from outlay.errors import usage
 from outlay.tui.chat import Chat, Job
 from outlay_protocol.commands import GetStatus, SetTokenBudget
-from outlay_protocol.status import Access
-
-_PER_PROMPT = ("depth", "children", "time")
 
 
 def chat(context: Context) -> None:
     options = context.options
     if options.json or not (context.at_terminal and sys.stdout.isatty()):
         raise usage("the chat needs a terminal, and prints no JSON; use `outlay run PROMPT`")
-    budget = limits.fields(options, options.budget)
-    shape = {name: budget.pop(name) for name in _PER_PROMPT if name in budget}
-    access: Access = options.access or "ask"
-    job = Job(context.directory, budget, shape, options.model, options.helper_model, access)
-    job.check()
+    budget, template = for_many_prompts(options)
+    job = Job(context.directory, budget, template)
     if options.session:
         status = context.call(GetStatus(session=context.session()))
         if budget:

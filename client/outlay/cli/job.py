@@ -1,14 +1,19 @@
-"""What to run, from the options that `run` and `schedule add` share."""
+"""What to run and how, from the options that several commands share."""
 
 from argparse import Namespace
 from typing import Any
 
 from outlay.cli import limits
 from outlay.errors import usage
+from outlay_protocol import amounts
+from outlay_protocol.commands import StartRun
 from outlay_protocol.framing import COMMAND_BYTES_MAX
+
+_OF_ONE_PROMPT = ("depth", "children", "time")
 
 
 def work(options: Namespace) -> dict[str, Any]:
+    """For `run` and `schedule add`, which have their prompt."""
     if options.prompt is None and options.script is None:
         raise usage("give a PROMPT, or --script FILE")
     return {
@@ -19,6 +24,28 @@ def work(options: Namespace) -> dict[str, Any]:
         "helper_model": options.helper_model,
         **limits.fields(options, options.budget),
     }
+
+
+def for_many_prompts(options: Namespace) -> tuple[dict[str, Any], StartRun]:
+    """For the chat and editors: the limits of each new session, and the template of each prompt.
+
+    The daemon first sees a prompt's limits when it is too late to correct them, so they are
+    checked here.
+    """
+    of_session = limits.fields(options, options.budget)
+    of_prompt = {name: of_session.pop(name) for name in _OF_ONE_PROMPT if name in of_session}
+    for name, typed in of_prompt.items():
+        if name == "time":
+            amounts.parse_limit(typed, "time")
+        else:
+            amounts.parse(typed, "count")
+    return of_session, StartRun(
+        prompt="",
+        model=options.model,
+        helper_model=options.helper_model,
+        access=options.access or "ask",
+        **of_prompt,
+    )
 
 
 def _read(path: str) -> str:

@@ -16,7 +16,7 @@ from outlay_protocol import events
 from outlay_protocol.commands import Attach, GetStatus
 from outlay_protocol.status import Status
 
-POLL_S = 0.04
+FRAME_S = 0.04  # also how long a key may wait to be read
 LEAVE = "d"
 
 
@@ -32,12 +32,12 @@ def watch(client: Client, session: str, root: str | None, banner: str = "") -> i
         Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live,
     ):
         view = _View(client, console, root, banner)
-        status = view.follow(stream, live)
-    if status.state in ("running", "paused"):
-        console.print(Text(f"Left it {status.state}. `outlay attach {session}` comes back."))
-        return exit_code(status)
-    view.conclude(status)
-    return exit_code(status)
+        ended = view.follow(stream, live)
+    if ended:
+        view.conclude(ended)
+    else:
+        console.print(Text(f"Left it {stream.status.state}. `outlay attach {session}` comes back."))
+    return exit_code(ended or stream.status)
 
 
 class _View:
@@ -50,25 +50,32 @@ class _View:
         self._last_reply = ""
         self._noted: set[str] = set()
 
-    def follow(self, stream: Events, live: Live) -> Status:
-        stale, draw_at = True, 0.0
+    def follow(self, stream: Events, live: Live) -> Status | None:
+        """How the tree ended, or None if the person left."""
+        status, stale, draw_at = None, True, 0.0
         while True:
-            if event := stream.poll(POLL_S):
+            if event := stream.poll(FRAME_S):
                 self._hear(event)
-            status = stream.status
-            if self._root and status.run != self._root:  # queued behind it, or already over
-                own = self._client.call(GetStatus(session=status.session, run=self._root))
-                status = status if own.state in ("running", "paused") else own
-            if status.state not in ("running", "paused"):
-                return status
+            if stream.status is not status:
+                status, stale = stream.status, True
+                if ended := self._ending(status):
+                    return ended
             typed = keys.pressed()
             if typed == LEAVE and not (self._asker.typing or self._banner):
-                return status
+                return None
             self._answer(typed)
             stale = stale or bool(event or typed)
             if stale and time.monotonic() >= draw_at:
-                live.update(self._draw(status), refresh=True)
-                stale, draw_at = False, time.monotonic() + POLL_S
+                live.update(self._draw(stream.status), refresh=True)
+                stale, draw_at = False, time.monotonic() + FRAME_S
+
+    def _ending(self, status: Status) -> Status | None:
+        """The stream's status is of the session's current tree, which may be another prompt's."""
+        if any(one.id == self._root for one in status.queued):
+            return None
+        if self._root not in (None, status.run):
+            status = self._client.call(GetStatus(session=status.session, run=self._root))
+        return None if cards.is_live(status) else status
 
     def conclude(self, status: Status) -> None:
         self._end_speech()
@@ -114,8 +121,8 @@ class _View:
             case events.ApprovalClosed(_, outcome):
                 self._console.print(Text(f"Approval answered: {outcome}", "dim"))
             case events.PauseClosed(_, outcome, raises):
-                more = ", ".join(one.text for one in raises)
-                self._console.print(Text(text.one_line(f"Pause answered: {outcome} {more}"), "dim"))
+                answered = f"Pause answered: {outcome} {cards.raises(raises)}"
+                self._console.print(Text(answered.rstrip(), "dim"))
             case events.Noted(note):
                 self._noted.add(remark := text.inert(f"Note: {note}"))
                 self._console.print(Text(remark, "yellow"))

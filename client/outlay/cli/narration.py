@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from outlay import Client, OutlayError
 from outlay.cli.context import Context, tell
-from outlay.display import text
+from outlay.display import cards, text
 from outlay_protocol import events
 from outlay_protocol.commands import Attach
 from outlay_protocol.status import Status
@@ -23,8 +23,8 @@ def narrating(context: Context, status: Status) -> Iterator[None]:
                 match event:
                     case events.ScriptLogged(_, words):
                         tell(text.inert(words))
-                    case events.Retrying(_, reason, attempt, most):
-                        tell(text.one_line(f"Retrying ({attempt} of {most}): {reason}"))
+                    case events.Retrying():
+                        tell(cards.retrying(event))
                     case events.TreeEnded(status.run) | events.Paused() | events.ApprovalAsked():
                         return
 

@@ -15,9 +15,9 @@ _EXAMPLES = {"tokens": "200k", "usd": "2usd", "time": "30min", "count": "5"}
 class Asker:
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._shown: Pause | Approval | None = None
+        self._shown: cards.Question | None = None
         self._hears_at = 0.0
-        self._answered: str | None = None
+        self._answered: set[str] = set()
         self._amount: str | None = None  # as typed so far
         self.problem = ""
 
@@ -26,12 +26,14 @@ class Asker:
         return self._amount is not None
 
     def answered(self) -> None:
-        self._answered = self._shown.id if self._shown else None
+        if self._shown:
+            self._answered.add(self._shown.id)
         self._shown = self._amount = None
 
     def draw(self, status: Status) -> RenderableType | None:
-        question = self._open(status)
-        if question and (self._shown is None or self._shown.id != question.id):
+        shown = self._shown
+        question = cards.to_show(cards.questions(status, self._answered), shown)
+        if (shown and shown.id) != (question and question.id):
             self._hears_at, self._amount, self.problem = time.monotonic() + cards.DEAF_S, None, ""
             if isinstance(question, Approval):  # it may be taller than the screen
                 self._console.print(drawing.approval_body(question))
@@ -40,14 +42,13 @@ class Asker:
         match question:
             case Pause():
                 body, choices = drawing.pause_body(question), self._pause_choices(question)
-                return drawing.card(cards.PAUSE_TITLE, body, Text(), *choices, *problem)
+                return drawing.card(cards.title(question), body, Text(), *choices, *problem)
             case Approval():
                 labels = (
                     (key, cards.APPROVAL_CHOICES[one]) for key, one in cards.APPROVAL_KEYS.items()
                 )
                 summary = Text(text.one_line(question.summary))
-                title = f"{question.run} needs approval"
-                return drawing.card(title, summary, drawing.keys(*labels), *problem)
+                return drawing.card(cards.title(question), summary, drawing.keys(*labels), *problem)
         return None
 
     def take(self, typed: str) -> ResumePause | AnswerApproval | None:
@@ -81,10 +82,6 @@ class Asker:
         self._amount = amount
         return None
 
-    def _open(self, status: Status) -> Pause | Approval | None:
-        questions = (*status.approvals, status.pause)
-        return next((one for one in questions if one and one.id != self._answered), None)
-
     def _pause_choices(self, pause: Pause) -> list[Text]:
         if self._amount is not None:
             like = _EXAMPLES[UNITS[pause.exhausted[0]]]
@@ -92,6 +89,6 @@ class Asker:
             return [
                 Text.assemble(f"How much more? (like {like}) ", (self._amount, "bold"), "▏", hint)
             ]
-        go_on = ("c", f"{cards.CHOICES['continue']}: {cards.raises(pause)}")
+        go_on = ("c", cards.continuing(pause))
         others = (("f", cards.CHOICES["finish"]), ("s", cards.CHOICES["stop"]))
         return [drawing.keys(go_on), drawing.keys((cards.AMOUNT_KEY, "Another amount"), *others)]

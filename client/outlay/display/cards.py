@@ -1,9 +1,13 @@
 """The words of the pause card, of an approval, and of how a tree ended."""
 
+from collections.abc import Container
 from typing import Literal
 
 from outlay.display import meter, text
-from outlay_protocol.status import Approval, Choice, Pause, Status
+from outlay_protocol.events import Retrying
+from outlay_protocol.status import Approval, Choice, Pause, Raise, Status
+
+Question = Pause | Approval
 
 PAUSE_TITLE = "Paused: a limit has run out"
 CHOICES: dict[Choice, str] = {
@@ -23,6 +27,21 @@ APPROVAL_KEYS: dict[str, Literal["allow", "always", "deny"]] = {
 }
 
 
+def questions(status: Status, closed: Container[str]) -> list[Question]:
+    """A status may still list one that is known to have closed."""
+    return [one for one in (*status.approvals, status.pause) if one and one.id not in closed]
+
+
+def to_show(asked: list[Question], shown: Question | None) -> Question | None:
+    """The one on show stays until it closes, whatever is asked meanwhile."""
+    same = (one for one in asked if shown and one.id == shown.id)
+    return next(same, asked[0] if asked else None)
+
+
+def title(question: Question) -> str:
+    return PAUSE_TITLE if isinstance(question, Pause) else f"{question.run} needs approval"
+
+
 def pause_sections(pause: Pause) -> list[tuple[str, list[str]]]:
     """Each heading with its lines."""
     sections = {
@@ -34,9 +53,13 @@ def pause_sections(pause: Pause) -> list[tuple[str, list[str]]]:
     return [(name, list(map(text.one_line, lines))) for name, lines in sections.items() if lines]
 
 
-def raises(pause: Pause) -> str:
-    """What Continue adds if it is given no amount."""
-    return text.one_line(", ".join(one.text for one in pause.raises))
+def raises(added: list[Raise]) -> str:
+    return text.one_line(", ".join(one.text for one in added))
+
+
+def continuing(pause: Pause) -> str:
+    """The choice, with what it adds if it is given no amount."""
+    return f"{CHOICES['continue']}: {raises(pause.raises)}"
 
 
 def pause_text(pause: Pause, answers: dict[str, str] | None = None) -> str:
@@ -47,7 +70,7 @@ def pause_text(pause: Pause, answers: dict[str, str] | None = None) -> str:
         for number, line in enumerate(lines)
     ]
     typed = answers or pause.commands
-    labels = CHOICES | {"continue": f"{CHOICES['continue']}: {raises(pause)}"}
+    labels = CHOICES | {"continue": continuing(pause)}
     choices = [[typed[choice], label] for choice, label in labels.items()]
     return f"{PAUSE_TITLE} ({pause.id})\n{text.table(rows)}\n\n{text.table(choices)}"
 
@@ -56,8 +79,16 @@ def approval_text(approval: Approval) -> str:
     command = f"outlay approve {approval.id}"
     flags = {"allow": "", "always": " --always", "deny": " --deny"}
     choices = [[command + flags[choice], label] for choice, label in APPROVAL_CHOICES.items()]
-    asks = f"{approval.run} needs approval. {text.one_line(approval.summary)}"
+    asks = f"{title(approval)}. {text.one_line(approval.summary)}"
     return f"{asks}\n{text.inert(approval.detail).rstrip()}\n\n{text.table(choices)}"
+
+
+def retrying(event: Retrying) -> str:
+    return text.one_line(f"Retrying ({event.attempt} of {event.attempts_max}): {event.reason}")
+
+
+def is_live(status: Status) -> bool:
+    return status.state in ("running", "paused")
 
 
 def state(status: Status) -> str:

@@ -171,7 +171,8 @@ class ChatApp(App[None]):
             state, style = "ready", "dim"
         elif status.state == "running":
             state = f"{state}: {tree.doing(status.runs[0])}"
-        facts = (status.session, self.chat.model, status.budget.preset, self.chat.job.access)
+        access = self.chat.job.template.access
+        facts = (status.session, self.chat.model, status.budget.preset, access)
         about = text.one_line(" · ".join(filter(None, facts)))
         return Text.assemble(("outlay", "bold"), (f"  {about}  ", "dim"), (state, style))
 

@@ -77,7 +77,7 @@ class Card(VerticalGroup):
 
     def __init__(self) -> None:
         super().__init__()
-        self.question: Pause | Approval | None = None
+        self.question: cards.Question | None = None
         self.hears_at = 0.0
         self._body, self._problem = Static(), Static(id="problem")
         self._scroll = VerticalScroll(self._body, can_focus=False)
@@ -99,22 +99,18 @@ class Card(VerticalGroup):
     def compose(self) -> ComposeResult:
         yield from (self._scroll, self._pause, self._approval, self._adds, self._problem)
 
-    def show(self, questions: list[Pause | Approval]) -> None:
-        """The one on show stays until it closes, whatever is asked meanwhile."""
+    def show(self, questions: list[cards.Question]) -> None:
         before = self.question
-        same = next((one for one in questions if before and one.id == before.id), None)
-        question = same or next(iter(questions), None)
+        question = cards.to_show(questions, before)
         if isinstance(question, Pause):
             question = _shortened(question, self.app.size.height // 4 - 2)
         self.question = question
-        if not same and (before or question):
+        if (before and before.id) != (question and question.id):
             self._start_afresh()
         if question is None:
             return
         pause = isinstance(question, Pause)
-        title = (
-            cards.PAUSE_TITLE if isinstance(question, Pause) else f"{question.run} needs approval"
-        )
+        title = cards.title(question)
         title += f" (1 of {len(questions)})" if len(questions) > 1 else ""
         keys = _KEYS_INSIDE if self.has_focus_within else _KEYS_OUTSIDE
         if (title, keys) != (self.border_title, self.border_subtitle):
@@ -125,7 +121,7 @@ class Card(VerticalGroup):
         self._approval.display = not pause
         if isinstance(question, Pause):
             self._body.update(drawing.pause_body(question))
-            self._adds.update(Text(f"With no amount: {cards.raises(question)}"))
+            self._adds.update(Text(f"With no amount: {cards.raises(question.raises)}"))
         else:
             summary = Text(text.one_line(question.summary), "bold")
             self._body.update(Group(summary, drawing.approval_body(question)))

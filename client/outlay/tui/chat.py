@@ -1,13 +1,16 @@
 """The open session, kept up to date from the daemon. It draws nothing."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from outlay import AsyncClient
+from outlay.display import cards
 from outlay.tui.history import History
-from outlay_protocol import amounts, commands, events
-from outlay_protocol.status import Access, Approval, Pause, RunStatus, Status
+from outlay_protocol import commands, events
+from outlay_protocol.status import RunStatus, Status
 
 PAGE_EVENTS = 200
 PAGE_EVENTS_MAX = 3200
@@ -18,32 +21,14 @@ class Job:
     """`budget` is set once on each new session, so that no prompt undoes a raise."""
 
     directory: str
-    budget: dict[str, Any] = field(default_factory=dict)
-    shape: dict[str, Any] = field(default_factory=dict)
-    model: str | None = None
-    helper_model: str | None = None
-    access: Access = "ask"
-
-    def check(self) -> None:
-        """The daemon first sees `shape` with a prompt, when it is too late to correct it."""
-        for name, typed in self.shape.items():
-            if name == "time":
-                amounts.parse_limit(typed, "time")
-            else:
-                amounts.parse(typed, "count")
+    budget: dict[str, Any]
+    template: commands.StartRun  # the settings of every prompt
 
     def new_session(self) -> commands.CreateSession:
         return commands.CreateSession(directory=self.directory, **self.budget)
 
     def start(self, session: str, prompt: str) -> commands.StartRun:
-        return commands.StartRun(
-            prompt=prompt,
-            session=session,
-            model=self.model,
-            helper_model=self.helper_model,
-            access=self.access,
-            **self.shape,
-        )
+        return replace(self.template, session=session, prompt=prompt)
 
 
 class Chat:
@@ -66,7 +51,7 @@ class Chat:
 
     @property
     def working(self) -> bool:
-        return self.status.state in ("running", "paused")
+        return cards.is_live(self.status)
 
     @property
     def has_older(self) -> bool:
@@ -77,12 +62,11 @@ class Chat:
     def model(self) -> str | None:
         """The one that the next prompt would use."""
         used = (run.model for run in self.status.runs[:1] if run.model != "script")
-        return self.job.model or next(used, self.default_model)
+        return self.job.template.model or next(used, self.default_model)
 
     @property
-    def questions(self) -> list[Pause | Approval]:
-        asked = (*self.status.approvals, self.status.pause)
-        return [one for one in asked if one and one.id not in self.closed]
+    def questions(self) -> list[cards.Question]:
+        return cards.questions(self.status, self.closed)
 
     def run(self, name: str) -> RunStatus | None:
         return next((run for run in self.status.runs if run.id == name), None)

@@ -109,7 +109,7 @@ async def _model(app: "ChatApp", name: str) -> None:
             for model in models
         ]
         name = names[await _pick(app, "Models", rows, app.chat.model)]
-    app.chat.job.model = name
+    app.chat.job.template.model = name
     app.add(blocks.remark(f"The next prompts go to {name}."))
 
 

@@ -14,7 +14,7 @@ from outlay_protocol.events import Event
 from outlay_protocol.status import RunState
 
 _OUTCOMES = {
-    **cards.CHOICES,
+    **{str(choice): words for choice, words in cards.CHOICES.items()},
     **cards.APPROVAL_CHOICES,
     "withdrawn": "Withdrawn, as nothing waits for it now",
     "timed_out": "Timed out",
@@ -108,15 +108,16 @@ class History:
             case events.ApprovalAsked(approval):
                 self._asked[approval.id] = approval.summary
             case events.ApprovalClosed(approval, outcome):
-                self._remark(f"{_outcome(outcome)}: {self._asked.pop(approval, approval)}")
+                asked = self._asked.pop(approval, approval)
+                self._remark(f"{_OUTCOMES.get(outcome, outcome)}: {asked}")
             case events.Paused(pause):
                 limits = "; ".join(limit.text for limit in pause.limits)
                 self._remark(f"Paused. {limits}")
             case events.PauseClosed(_, outcome, raises):
-                more = ", ".join(one.text for one in raises)
-                self._remark(": ".join(filter(None, (_outcome(outcome), more))))
-            case events.Retrying(_, reason, attempt, attempts_max):
-                self._remark(f"Retrying ({attempt} of {attempts_max}): {reason}", "yellow")
+                parts = _OUTCOMES.get(outcome, outcome), cards.raises(raises)
+                self._remark(": ".join(filter(None, parts)))
+            case events.Retrying():
+                self._remark(cards.retrying(entry), "yellow")
             case events.BudgetChanged(words):
                 self._remark(f"Limits set: {words}")
             case events.ScriptLogged(_, words):
@@ -162,7 +163,3 @@ class History:
             self._told.append(blocks.remark(f"Error: {ended.error}", "red"))
         elif ended.state != "done":
             self._remark(f"{ended.state.capitalize()}.")
-
-
-def _outcome(outcome: str) -> str:
-    return next((words for name, words in _OUTCOMES.items() if name == outcome), outcome)
