@@ -49,6 +49,7 @@ _TYPED_CHARS_MAX = 64
 _NUMBER = r"(?P<number>[0-9][0-9_, ]*(?:\.[0-9]*)?|\.[0-9]+)"
 _AMOUNT = rf"(?P<sign>\$|usd)? ?{_NUMBER} ?(?P<suffix>[a-z]*?) ?(?P<word>\$|usd|dollars?|tokens?)?"
 _GROUPED = r"(?:[0-9]*|[0-9]+(?:_[0-9]+)+|[1-9][0-9]{0,2}(?:[, ][0-9]{3})+)(?:\.[0-9]*)?"
+_RANGE = "([^-\N{EN DASH}]+)[-\N{EN DASH}]([^-\N{EN DASH}]+)"
 
 
 class Amount(NamedTuple):
@@ -72,7 +73,7 @@ class _Reading(NamedTuple):
 
 
 def is_off(typed: Typed) -> bool:
-    return str(typed).strip().lower() == OFF
+    return _text(typed).strip().lower() == OFF
 
 
 def parse(typed: Typed, unit: Unit) -> int:
@@ -127,12 +128,12 @@ def parse_budget(typed: Iterable[Typed]) -> dict[Unit, int | None]:
 def parse_pool(typed: Typed) -> Pool:
     if is_off(typed):
         return Pool(None)
-    ends = re.fullmatch("([^-]+)[-\N{EN DASH}]([^-]+)", str(typed).strip())
+    ends = re.fullmatch(_RANGE, _text(typed).strip())
     if not ends:
         return Pool(_pool_tokens(typed))
     floor, ceiling = map(_pool_tokens, ends.groups())
     if floor > ceiling:
-        raise _refuse(f"{typed!r} has its floor above its ceiling: put the smaller amount first")
+        raise _refuse(f"{ends[0]!r} has its floor above its ceiling: put the smaller amount first")
     return Pool(ceiling, floor, ceiling)
 
 
@@ -144,12 +145,19 @@ def _pool_tokens(typed: Typed) -> int:
     return parse(typed, "tokens")
 
 
+def _text(typed: Typed) -> str:
+    if isinstance(typed, int) and abs(typed) >= 10**_TYPED_CHARS_MAX:  # `str` may refuse it
+        raise _refuse(f"a number of more than {_TYPED_CHARS_MAX} digits is too large")
+    return str(typed)
+
+
 def _read(typed: Typed, units: Collection[Unit]) -> _Reading:
-    text = " ".join(str(typed)[: _TYPED_CHARS_MAX + 1].split())
+    whole = _text(typed)
+    text = " ".join(whole[: _TYPED_CHARS_MAX + 1].split())
     if text.startswith(("-", "$-")):
         raise _refuse(f"{text!r} is negative: an amount is zero or more")
     match = re.fullmatch(_AMOUNT, text.lower())
-    if not match or len(str(typed)) > _TYPED_CHARS_MAX:
+    if not match or len(whole) > _TYPED_CHARS_MAX:
         raise _unreadable(text, units)
     number, suffix, word = match["number"].strip(), match["suffix"], match["word"] or ""
     if not re.fullmatch(_GROUPED, number):

@@ -103,3 +103,15 @@ def test_dollars_cross_the_wire_exactly_and_no_amount_is_shown_above_itself(valu
     for unit in ("tokens", "usd"):
         shown = amounts.parse(amounts.show(value, unit), unit)
         assert value * 0.5 <= shown <= value
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [10**5000, -(10**5000), "\N{EN DASH}" * 10**6 + "--", "6k-2k" + " " * 10**6, "9" * 10**6],
+    ids=["digits", "negative", "dashes", "spaces", "text of digits"],
+)
+def test_a_huge_amount_gets_a_short_refusal(typed):
+    for parse in (amounts.parse_pool, lambda one: amounts.parse_budget([one])):
+        with pytest.raises(Refusal) as refusal:
+            parse(typed)
+        assert len(refusal.value.message) < 300
