@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from outlayd.providers import sse
@@ -141,11 +143,10 @@ def test_a_call_cut_before_its_arguments_does_not_pass_for_one_that_has_none(api
 def test_a_character_split_between_events_is_joined_and_half_of_one_is_replaced(api):
     call = ToolCall("call_x", "f", '{"a":"<>"}')
     data = b"".join(wire.render(api, Scripted("<>x<", (call,), USAGE, thinking="<", piece_chars=1)))
-    reply, shown = assemble(
-        model_of(api), [data.replace(b"<", rb"\ud83d").replace(b">", rb"\ude00")]
-    )
+    data = data.replace(b"<", rb"\ud83d").replace(b">", rb"\ude00")
+    reply, shown = assemble(model_of(api), data.splitlines(keepends=True))
     assert (reply.text, reply.tool_calls[0].arguments) == ("😀x\ufffd", '{"a":"😀"}')
-    assert shown.encode()
+    assert shown == "😀x"
 
 
 @every_api
@@ -170,3 +171,39 @@ def test_a_reply_and_a_line_are_bounded(api):
     long = Scripted("x" * (assembly.REPLY_CHARS_MAX + (1 << 20)), piece_chars=1 << 20)
     assert "too large" in outcome_of(api, wire.render(api, long)).message
     assert "too large" in outcome_of(api, [b"data: ", b"x" * sse.EVENT_BYTES_MAX]).message
+
+
+def test_an_event_is_too_large_even_if_it_comes_whole_and_the_text_before_it_is_shown(monkeypatch):
+    monkeypatch.setattr(sse, "EVENT_BYTES_MAX", 200)
+    data = chunk(content="a") + chunk("stop", content="x" * 200) + DONE
+    failure, shown = assemble(model_of(CHAT), [data])
+    assert (failure.message, shown) == ("local/m: the reply is too large", "a")
+
+
+def test_what_follows_the_end_of_a_reply_cannot_spoil_it(monkeypatch):
+    monkeypatch.setattr(sse, "EVENT_BYTES_MAX", 200)
+    assert outcome_of(CHAT, [chunk("stop", content="a") + DONE + b"x" * 201] * 2).text == "a"
+
+
+@pytest.mark.parametrize(
+    ("api", "data"),
+    [
+        (CHAT, chunk("stop", content="x" * 3000).rstrip()),
+        (RESPONSES, wire.render(RESPONSES, Scripted(calls=(ToolCall("a", "f", "x" * 3000),)))[-1]),
+    ],
+    ids=["with no blank line", "with an item that was not announced"],
+)
+def test_the_last_event_counts_towards_the_size_of_a_reply(api, data, monkeypatch):
+    monkeypatch.setattr(assembly, "REPLY_CHARS_MAX", 2999)
+    assert outcome_of(api, [data]).message == "local/m: the reply is too large"
+
+
+@every_api
+def test_a_reply_that_nests_too_deeply_to_be_sent_back_is_a_failure(api):
+    def outcome(depth):
+        deep = b'"extra_content":%s1%s,' % (b"[" * depth, b"]" * depth)
+        data = b"".join(wire.render(api, FULL))
+        return outcome_of(api, [re.sub(rb'(?="(call_)?id":"call_read")', deep, data)])
+
+    assert outcome(50).tool_calls == (READ,)
+    assert outcome(500) == Failure("transient", "local/m: the reply nests too deeply", USAGE)

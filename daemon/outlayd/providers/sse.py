@@ -3,6 +3,8 @@
 The data stays bytes, which is what the JSON decoder reads fastest.
 """
 
+from collections.abc import Iterator
+
 EVENT_BYTES_MAX = 16 << 20
 
 
@@ -17,8 +19,8 @@ class EventSplitter:
         self._data_bytes = 0
         self._after_cr = False
 
-    def feed(self, chunk: bytes) -> list[bytes]:
-        """The data of each event that this chunk completes."""
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """The data of each event that this chunk completes, up to one that is too large."""
         if self._after_cr or b"\r" in chunk:
             chunk = self._with_plain_newlines(chunk)
         *lines, rest = chunk.split(b"\n")
@@ -26,20 +28,22 @@ class EventSplitter:
             lines[0] = bytes(self._line) + lines[0]
             self._line.clear()
         self._line += rest
-        events = []
         for line in lines:
+            self._check_size(line)
             if not line:
                 if self._data:
-                    events.append(b"\n".join(self._data))
+                    yield b"\n".join(self._data)
                     self._data, self._data_bytes = [], 0
             elif line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
                 self._data.append(line.partition(b":")[2].strip())
                 self._data_bytes += len(line)
             elif line.startswith(b"error:"):  # not in the standard; older llama.cpp sends it
-                events.append(b'{"error":%s}' % line.partition(b":")[2])
-        if len(self._line) + self._data_bytes > EVENT_BYTES_MAX:
+                yield b'{"error":%s}' % line.partition(b":")[2]
+        self._check_size(self._line)
+
+    def _check_size(self, line: bytes | bytearray) -> None:
+        if len(line) + self._data_bytes > EVENT_BYTES_MAX:
             raise EventTooLarge
-        return events
 
     def _with_plain_newlines(self, chunk: bytes) -> bytes:
         if not chunk:

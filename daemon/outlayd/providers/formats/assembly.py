@@ -26,6 +26,7 @@ Stop = Literal["clean", "length", "refused"]
 REPLY_CHARS_MAX = 8 << 20
 PART_CHARS = 1024  # what a block or a call counts as, so that their number is bounded too
 ENTRY_CHARS = 64  # likewise for an index or a field
+NESTING_MAX = 100  # of what is replayed, which must decode again however deep the stack is then
 
 
 def decode(decoder: "msgspec.json.Decoder[T]", data: bytes) -> T:
@@ -51,6 +52,16 @@ def new_call_id() -> str:
     return f"call_{secrets.token_hex(12)}"
 
 
+def _check_nesting(value: dict[str, object]) -> None:
+    level: list[Iterable[object]] = [value]
+    for _ in range(NESTING_MAX):
+        groups = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [inner for group in groups for inner in group if isinstance(inner, dict | list)]
+        if not level:
+            return
+    raise RecursionError
+
+
 class Assembly(ABC):
     """Bytes in, a reply or a failure out. No input makes it raise."""
 
@@ -65,6 +76,7 @@ class Assembly(ABC):
         self.began = False  # an event has arrived
         self._splitter = EventSplitter()
         self._text: list[str] = []
+        self._half = ""  # of a surrogate pair, not shown until the other half comes
         self._tally = Tally(input_includes_cache=self.input_includes_cache)
         self._usage_is_final = False
         self._stop_reason: str | None = None
@@ -89,28 +101,34 @@ class Assembly(ABC):
 
     def feed(self, chunk: bytes) -> str:
         """Takes the next bytes, and gives the visible text that they add."""
+        if self.done:
+            return ""
         known = len(self._text)
         try:
-            for data in self._splitter.feed(chunk):
-                if data and not self.done:
-                    self.began = True
-                    if data == b"[DONE]":
-                        self._end_marker()
-                    else:
-                        self._event(data)
-            if self.size > REPLY_CHARS_MAX:
-                raise EventTooLarge
+            for data in filter(None, self._splitter.feed(chunk)):
+                self.began = True
+                if data == b"[DONE]":
+                    self._end_marker()
+                else:
+                    self._event(data)
+                if self.size > REPLY_CHARS_MAX:
+                    raise EventTooLarge
+                if self.done:
+                    break
         except EventTooLarge:
             self._give_up("the reply is too large")
         except (ValueError, RecursionError):
             self._give_up(f"the reply has an event that is not valid {self.model.api}")
-        return well_formed("".join(self._text[known:]))
+        text = self._half + "".join(self._text[known:])
+        self._half = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
+        return well_formed(text.removesuffix(self._half))
 
     def outcome(self, cut_short: str = "the reply ended early") -> Reply | Failure:
         """What the stream came to. `cut_short` is the message if it never stopped properly."""
         if not self.done:
             self.feed(b"\n\n")  # some servers end without the last blank line
-            self._fault = None  # what is left of a cut event is no news
+            if self.size <= REPLY_CHARS_MAX:
+                self._fault = None  # what is left of a cut event is no news
         usage = self._tally.usage(generated=self.size > 0) if self._usage_is_final else None
         if self._error is not None:
             return errors.from_stream(self.model, self._error, usage)
@@ -135,7 +153,9 @@ class Assembly(ABC):
                 arguments = "{}"  # a tool that takes none
             by_id[call_id] = ToolCall(call_id, well_formed(name), well_formed(arguments))
         calls = tuple(by_id.values())
-        native = Raw(to_json(self._native(calls)))
+        replayed = self._native(calls)
+        _check_nesting(replayed or {})
+        native = Raw(to_json(replayed))
         return Reply(self.model.name, well_formed("".join(self._text)), calls, stop, usage, native)
 
     def _say(self, text: str) -> None:

@@ -135,6 +135,7 @@ class Stream(Assembly):
         self._fragments = FragmentedCalls()
         self._reasoning: dict[str, list[str]] = {}  # by the field that it came in
         self._details: list[dict[str, Any]] = []
+        self._later_pieces: dict[tuple[int, str], list[str]] = {}  # by detail and field
         self._extra_content: object = None
         self._refused = False
 
@@ -195,7 +196,9 @@ class Stream(Assembly):
                 if value and key != field and last.get(key) != value:
                     last[key] = value
                     self.size += ENTRY_CHARS + len(key) + len(str(value))
-            last[field] = f"{last.get(field) or ''}{piece}"
+            pieces = self._later_pieces.setdefault((len(self._details) - 1, field), [])
+            if piece:
+                pieces.append(str(piece))
             self.size += len(str(piece))
         else:
             self._details.append(detail)
@@ -212,8 +215,11 @@ class Stream(Assembly):
 
     def _native(self, calls: tuple[ToolCall, ...]) -> dict[str, object] | None:
         fields: dict[str, object]
-        if self._details:
-            fields = {"reasoning_details": self._details}
+        if details := list(self._details):
+            for (at, field), pieces in self._later_pieces.items():
+                whole = str(details[at].get(field) or "") + "".join(pieces)
+                details[at] = details[at] | {field: whole}
+            fields = {"reasoning_details": details}
         else:
             fields = {field: "".join(pieces) for field, pieces in self._reasoning.items()}
         if self._extra_content:

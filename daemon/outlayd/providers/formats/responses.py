@@ -137,6 +137,7 @@ class Stream(Assembly):
         self._error = self._error or response.error or None
         if len(response.output or ()) > len(self._items):  # not every server announces each item
             self._items = response.output or []
+            self.size += sum(PART_CHARS + len(arguments) for _, _, arguments in self._calls())
         parts = [part for item in self._items for part in _parts(item)]
         if not self._text:
             for part in parts:
