@@ -9,7 +9,7 @@ import trio
 from outlay import DaemonUnavailable, Refused
 from outlay_protocol import commands, events
 from outlay_protocol.framing import COMMAND_BYTES_MAX
-from outlayd.server import daemon
+from outlayd.server import connection, daemon
 from tests.providers import wire
 from tests.support.provider import fan_out, say
 from tests.support.raw import Raw
@@ -88,6 +88,32 @@ async def test_a_connection_past_the_limit_is_refused_at_once(world, monkeypatch
     with pytest.raises(DaemonUnavailable, match="already has 2 connections"):
         await world.client.hello()
     assert (await held[0].ask({"type": "get_daemon_status"}))["type"] == "result"
+
+
+async def test_a_wait_past_the_limit_is_refused_until_one_is_answered(world, monkeypatch):
+    monkeypatch.setattr(connection, "WAITS_MAX", 1)
+    world.provider.script = lambda turn: trio.sleep_forever()
+    status, raw = await world.begin(), await Raw.connect(world)
+    await raw.stream.send_all(b'{"type":"wait","id":1,"session":"s_1"}\n')
+    wait = {"type": "wait", "id": 2, "session": status.session}
+    assert (await raw.ask(wait))["code"] == "limit_reached"
+    await world.call(commands.Stop(session=status.session))
+    assert (await raw.read())["id"] == 1
+    assert (await raw.ask(wait))["data"]["state"] == "stopped"
+
+
+async def test_a_line_with_no_end_is_refused_before_it_ends_and_is_not_kept(world):
+    raw, mebibyte = await Raw.connect(world), b"x" * 2**20
+    tracemalloc.start()
+    try:
+        for _ in range(8 * COMMAND_BYTES_MAX // len(mebibyte)):
+            await raw.stream.send_all(mebibyte)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * COMMAND_BYTES_MAX
+    assert (await raw.read())["code"] == "line_too_long"
+    assert (await raw.ask(b'\n{"type":"get_daemon_status"}'))["type"] == "result"
 
 
 async def test_a_roots_words_stream_before_its_reply_ends(world):
