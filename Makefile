@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint test-real-model simulate soak bench schema
+.PHONY: demo test lint test-real-model simulate fuzz soak bench schema
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -27,6 +27,11 @@ test-real-model: $(READY)
 
 simulate: $(READY)
 	$(BIN)/python -m tests.budget.simulate 100000
+
+# FUZZ is a target, or `all`, and then the seconds for each.
+fuzz: $(READY)
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
+	$(BIN)/python -m tests.fuzz $(FUZZ)
 
 soak: $(READY)
 	$(BIN)/python -m tests.soak

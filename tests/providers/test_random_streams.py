@@ -6,31 +6,19 @@ import random
 import tracemalloc
 from dataclasses import replace
 
-import msgspec
 import pytest
 
-from outlayd.providers import requests, sse
+from outlayd.providers import sse
 from outlayd.providers.formats import FORMATS, assembly
-from outlayd.providers.messages import Failure, Message, Reply, ToolCall, Usage
+from outlayd.providers.messages import Failure, Reply, ToolCall, Usage
+from tests.fuzz.mutations import damaged, mutated, split
+from tests.fuzz.streams import check_usable
 from tests.providers import wire
 from tests.providers.support import FULL, assemble, model_of, outcome_of
 from tests.providers.wire import ANTHROPIC, APIS, CHAT, DONE, RESPONSES, Scripted, chunk, event
 
 every_api = pytest.mark.parametrize("api", APIS)
 ROUNDS = int(os.environ.get("OUTLAY_FUZZ_ROUNDS", "1"))
-
-
-def split(data, dice):
-    cuts = sorted(dice.choices(range(len(data) + 1), k=dice.randrange(40)))
-    return [data[a:b] for a, b in zip([0, *cuts], [*cuts, len(data)], strict=True)]
-
-
-def check_usable(model, outcome, seed):
-    """A reply can be stored and sent back."""
-    if isinstance(outcome, Reply):
-        stored = msgspec.json.decode(msgspec.json.encode(outcome), type=Message)
-        assert isinstance(json.loads(b"[%s]" % requests.encode(model, stored)), list), seed
-        assert all(call.id for call in stored.tool_calls), f"seed {seed}"
 
 
 def random_script(dice):
@@ -58,56 +46,21 @@ def test_random_replies_survive_random_chunking(api):
         assert shown == script.text, f"seed {seed}"
 
 
-ODD = [None, True, -1, 1.5, float("nan"), 10**40, "", "\ud800", "text", [], [[]], {}, {"type": []}]
-
-
-def mutated(value, dice):
-    """The value, with one thing somewhere inside it replaced or removed."""
-    if not (value and isinstance(value, dict | list)) or dice.random() < 0.1:
-        return dice.choice(ODD)
-    key = dice.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    if dice.random() < 0.1:
-        del value[key]
-    else:
-        value[key] = mutated(value[key], dice)
-    return value
-
-
 @every_api
 def test_whatever_a_server_sends_the_outcome_can_be_stored_and_sent_back(api):
     model, kinds = model_of(api), set()
     events = [e.partition(b"data: ")[2] for e in wire.render(api, FULL) if e != DONE]
     for seed in range(1000 * ROUNDS):
+        print("seed", seed)
         dice = random.Random(seed)
         odd = list(events)
         for at in dice.sample(range(len(odd)), 2):
             odd[at] = json.dumps(mutated(json.loads(odd[at]), dice)).encode() + b"\n\n"
         outcome = outcome_of(api, [b"data: " + data for data in odd])
         kinds.add(type(outcome))
-        check_usable(model, outcome, seed)
+        if isinstance(outcome, Reply):
+            check_usable(model, outcome)
     assert kinds == {Reply, Failure}
-
-
-SCRAPS = [
-    b"\n",
-    b"\r",
-    b"\n\n",
-    b"data: ",
-    b"error: ",
-    DONE,
-    b"\\ud800",
-    b"\xff",
-    b"[" * 2000,
-    b'"',
-]
-
-
-def damaged(data, dice):
-    for _ in range(dice.randrange(1, 4)):
-        at, other = dice.choices(range(len(data) + 1), k=2)
-        scrap = dice.choice([dice.randbytes(9), dice.choice(SCRAPS), data[other:][:300], b""])
-        data = data[:at] + scrap + data[at + dice.choice([0, 0, 1, 30]) :]
-    return data
 
 
 @every_api
@@ -116,16 +69,17 @@ def test_arbitrary_bytes_in_arbitrary_pieces_never_raise_or_pass_the_limits(api,
     monkeypatch.setattr(sse, "EVENT_BYTES_MAX", 2000)
     model, kinds = model_of(api), set()
     for seed in range(500 * ROUNDS):
+        print("seed", seed)
         dice = random.Random(seed)
         text = "word " * dice.choice([0, 5, 5, 2000])
         data = b"".join(wire.render(api, replace(random_script(dice), text=text, piece_chars=500)))
         data = damaged(data, dice) if seed % 10 else dice.randbytes(3000)
         outcome = outcome_of(api, split(data, dice))
         kinds.add(type(outcome))
-        check_usable(model, outcome, seed)
         if isinstance(outcome, Reply):
+            check_usable(model, outcome)
             kept = outcome.text + "".join(call.arguments for call in outcome.tool_calls)
-            assert len(kept) <= assembly.REPLY_CHARS_MAX + sse.EVENT_BYTES_MAX, f"seed {seed}"
+            assert len(kept) <= assembly.REPLY_CHARS_MAX
     assert kinds == {Reply, Failure}
 
 
