@@ -50,6 +50,11 @@ class Session:
     def spend(self, run, tokens):
         self.settle(self.call(run, tokens, 0))
 
+    def go_on(self, tree, more):
+        raises = self.rules.raises(tree, more)
+        self.rules.go_on(tree, raises)
+        return raises
+
     def keep_reserve(self, run, input_tokens=1000):
         self.rules.expect(run, quote, input_tokens)
 

@@ -107,7 +107,7 @@ def test_spawns_made_together_by_one_run_keep_to_its_limit_of_children():
     script = session.root(children=2)
     spawns = [session.spawn(script) for _ in range(5)]
     assert [*map(session.state, spawns)] == ["RunBudget"] * 2 + ["pause"] * 3
-    session.rules.go_on(script.tree, {})
+    session.go_on(script.tree, {})
     assert [*map(session.state, spawns)] == ["RunBudget"] * 4 + ["pause"]
     session.rules.finish(script.tree)
     assert spawns[4].outcome == Denied("finishing")

@@ -23,7 +23,7 @@ def test_continue_raises_a_limit_by_its_original_size_each_time():
     root = session.root()
     for _ in range(2):
         call = parked_call(session, root, 9000)
-        assert session.rules.go_on(root.tree, {}) == {session.tokens: 10_000}
+        assert session.go_on(root.tree, {}) == {session.tokens: 10_000}
         session.settle(call)
     assert session.tokens.value == 30_000
 
@@ -34,7 +34,7 @@ def test_continue_raises_enough_for_the_first_parked_step_at_its_full_output_cap
     root = session.root()
     session.keep_reserve(root)  # it is empty, and takes its part of the raise first
     call = parked_call(session, root, 40_000)
-    session.rules.go_on(root.tree, more)
+    session.go_on(root.tree, more)
     assert (call.outcome.output_tokens, session.tokens.free) == (1000, 0)
 
 
@@ -42,9 +42,9 @@ def test_two_cards_on_one_account_never_double_a_raise():
     session = spent_session(10_000)
     first, second = session.root(), session.root()
     small, large = parked_call(session, first), parked_call(session, second, 9900)
-    session.rules.go_on(first.tree, {"tokens": 10_000})
+    session.go_on(first.tree, {"tokens": 10_000})
     assert session.state(large) == "pause"
-    session.rules.go_on(second.tree, {"tokens": 15_000})
+    session.go_on(second.tree, {"tokens": 15_000})
     assert session.tokens.value == 25_000
     assert (session.state(small), session.state(large)) == ("Hold", "Hold")
 
@@ -54,10 +54,10 @@ def test_a_raise_on_one_card_withdraws_another_whose_steps_then_fit():
     first, second = session.root(), session.root()
     parked_call(session, first)
     other = parked_call(session, second)
-    session.rules.go_on(first.tree, {})
+    session.go_on(first.tree, {})
     assert session.state(other) == "Hold"
     assert Unparked(second.tree) in session.rules.effects
-    assert session.rules.go_on(second.tree, {}) == {}
+    assert session.go_on(second.tree, {}) == {}
 
 
 def test_a_pause_withdraws_itself_when_another_trees_closing_call_leaves_room():

@@ -135,7 +135,8 @@ class World:
             self.rules.finish(tree.budget)
         else:
             more = dict.fromkeys(UNITS.values(), 1) if rng.random() < 0.3 else {}
-            raises = self.rules.go_on(tree.budget, more)
+            raises = self.rules.raises(tree.budget, more)
+            self.rules.go_on(tree.budget, raises)
             for book in (tree.book, self.session, self.session.pool):
                 for name in book.limits:
                     if amount := raises.get(getattr(book.account, name)):

@@ -126,16 +126,14 @@ class Rules:
         """What Continue would add to each blocking limit."""
         return parking.raises(tree, more, self.now_ms())
 
-    def go_on(self, tree: TreeBudget, more: Mapping[Unit, int]) -> dict[Limit, int]:
-        """Continue with more. Returns what was added to each limit."""
-        raises = self.raises(tree, more)
+    def go_on(self, tree: TreeBudget, raises: Mapping[Limit, int]) -> None:
+        """Continue with more."""
         for limit, amount in raises.items():
             limit.raised += amount
             limit.source = "session"
         for request in list(tree.parked):
             self._unpark(request)
         self._limits_changed(tree)
-        return raises
 
     def finish(self, tree: TreeBudget) -> None:
         """Finish without helpers."""

@@ -12,8 +12,7 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from outlay_protocol.amounts import Unit
-from outlayd.budget.accounts import NOTHING, Account, Cost
+from outlayd.budget.accounts import NOTHING, Account, Cost, Limit
 from outlayd.budget.members import Quote, RunBudget, TreeBudget
 from outlayd.budget.requests import Hold, Outcome, Request
 from outlayd.budget.rules import Decided, RanOut, Rules, Unparked
@@ -149,8 +148,8 @@ class Ledger:
             self.rules.end(run)
         self._apply()
 
-    def go_on(self, tree: TreeBudget, more: Mapping[Unit, int]) -> None:
-        self.rules.go_on(tree, more)
+    def go_on(self, tree: TreeBudget, raises: Mapping[Limit, int]) -> None:
+        self.rules.go_on(tree, raises)
         self._changed(tree.account, tree.session, tree.pool)
 
     def finish(self, tree: TreeBudget) -> None:

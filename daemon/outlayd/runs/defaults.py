@@ -30,9 +30,11 @@ def write(path: Path, values: Values, preset: str | None) -> None:
     import tomlkit
 
     refuse_shape(values)
+    text = config.read_text(path)
+    setup = config.parse(text, path)
     if preset:
-        presets.find(preset, config.load(path))
-    merged = {f: n for f, n in (from_config(config.load(path)) | values).items() if n is not None}
+        presets.find(preset, setup)
+    merged = {f: n for f, n in (from_config(setup) | values).items() if n is not None}
     check_range(merged.get("floor"), merged.get("ceiling"))
     typed = {
         field: f"{amounts.usd_string(n)}usd" if field == "usd" else _exact_tokens(n)
@@ -44,7 +46,7 @@ def write(path: Path, values: Values, preset: str | None) -> None:
         changes["budget"] = budgets[0] if len(budgets) == 1 else budgets
     if values.keys() & _CONFIG_KEYS:
         changes |= {key: typed.get(field) for field, key in _CONFIG_KEYS.items()}
-    document = tomlkit.parse(config.read_text(path))
+    document = tomlkit.parse(text)
     for key, value in changes.items():
         if value:
             document[key] = value

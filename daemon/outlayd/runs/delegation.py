@@ -16,8 +16,8 @@ from outlayd.providers.finder import Finder
 from outlayd.providers.messages import UserMessage
 from outlayd.providers.models import Model
 from outlayd.runs import answers, figures, limits, wording
-from outlayd.runs.conversation import Conversation, opening_size
-from outlayd.runs.entries import Opening, Place, Prompt
+from outlayd.runs.conversation import opening_size
+from outlayd.runs.entries import Opening, Place, Prompt, is_in_script
 from outlayd.runs.records import RunRecord
 from outlayd.runs.run import Run
 from outlayd.runs.text import one_line
@@ -70,8 +70,8 @@ async def start(parent: Run, place: Place, arguments: str) -> Run:
     prefix = host.stored_prefix(_opening(parent, asked).prefix)
     bound = opening_size(quoter, prefix, brief_bytes).bound + wording.BRIEF_NOTE_BYTES_MAX
 
-    minimum, from_script = grant_minimum(quoter.quote, bound), len(place) > 1
-    outcome = await parent.ask(Spawn(parent.budget, tokens, minimum, catchable=from_script))
+    minimum = grant_minimum(quoter.quote, bound)
+    outcome = await parent.ask(Spawn(parent.budget, tokens, minimum, catchable=is_in_script(place)))
     if isinstance(outcome, Denied):
         kind = ToolError if outcome.why == "too_small" else Unaffordable
         limit = limits.named([outcome.limit], tree.budget) if outcome.limit else ""
@@ -87,9 +87,9 @@ async def start(parent: Run, place: Place, arguments: str) -> Run:
         output_schema=schema,
     )
     helper = tree.add_helper(parent, record, outcome)
-    helper.conversation = Conversation(host, record.id, quoter)
-    helper.conversation.add(_opening(parent, asked))  # the depth limit may have moved meanwhile
-    helper.conversation.add(Prompt(brief))
+    talk = helper.open_conversation()
+    talk.add(_opening(parent, asked))  # the depth limit may have moved meanwhile
+    talk.add(Prompt(brief))
     return helper
 
 

@@ -9,6 +9,10 @@ from outlayd.scripts.journal import Settled
 Place = tuple[int, ...]  # which call of the last reply; in a script, also which of its calls
 
 
+def is_in_script(place: Place) -> bool:
+    return len(place) > 1
+
+
 class Opening(Struct, tag="opening"):
     """The system prompt and tools. A second one follows only when a person changes the tools."""
 

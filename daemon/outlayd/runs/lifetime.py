@@ -12,7 +12,6 @@ from outlayd import config
 from outlayd.providers.credentials import Credentials
 from outlayd.providers.keys import recover
 from outlayd.runs import inbox, scripting
-from outlayd.runs.conversation import Conversation
 from outlayd.runs.entries import Prompt
 from outlayd.runs.loop import drive
 from outlayd.runs.run import BETWEEN_STEPS
@@ -112,9 +111,7 @@ def _recover_variables(tree: Tree, setup: config.Config) -> None:
 
 def _open_conversation(tree: Tree) -> None:
     root, prompt = tree.root, tree.record.prompt
-    talk = root.conversation = Conversation(
-        tree.host, -tree.record.session, tree.host.ledger.quoter(root.model)
-    )
+    talk = root.open_conversation()
     talk.load(None if prompt is None else tree.toolbox.opening())
     if prompt is None:
         return

@@ -10,7 +10,7 @@ from outlayd.budget.requests import Close, Cut
 from outlayd.providers.messages import Failure, Reply, ToolResult, UserMessage
 from outlayd.runs import answers, compaction, figures, limits, trimming, wording
 from outlayd.runs.calls import Answered, Step, call_model
-from outlayd.runs.conversation import Conversation, Size
+from outlayd.runs.conversation import Size
 from outlayd.runs.entries import Finished, Note
 from outlayd.runs.run import Run
 from outlayd.runs.tool_calls import answer_tool_calls
@@ -39,10 +39,7 @@ async def drive(run: Run) -> None:
 async def drive_helper(run: Run) -> None:
     with run.scope:
         if run.conversation is None and not run.ended:
-            run.conversation = Conversation(
-                run.host, run.record.id, run.host.ledger.quoter(run.model)
-            )
-            run.conversation.load()
+            run.open_conversation().load()
         await drive(run)
     run.conversation = None
 

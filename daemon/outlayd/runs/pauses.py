@@ -80,10 +80,11 @@ class Pauses:
 
     def _go_on(self, more: Mapping[amounts.Unit, int]) -> None:
         tree, ledger = self._tree, self._tree.host.ledger
-        raises = limits.raises(ledger.rules.raises(tree.budget, more), tree.budget)
-        tree.record.raises += raises
-        tree.questions.close(tree.questions.pause, "continue", raises)
-        ledger.go_on(tree.budget, more)
+        raises = ledger.rules.raises(tree.budget, more)
+        told = limits.raises(raises, tree.budget)
+        tree.record.raises += told
+        tree.questions.close(tree.questions.pause, "continue", told)
+        ledger.go_on(tree.budget, raises)
 
     def _amounts(self, command: ResumePause) -> dict[amounts.Unit, int]:
         units = list(dict.fromkeys(UNITS[limit.name] for limit in self.blocking))

@@ -78,7 +78,7 @@ class Questions:
         self.shown.pop(question.id, None)
         self._store.put("questions", question.id, question.session, question)
         if question.asks:
-            tree.runs[question.run].wait = "start"
+            tree.runs[question.run].wait_is_over()
             tree.emit(events.ApprovalClosed(name_of("approval", question.id), outcome))
         else:
             tree.record.pause = None

@@ -53,7 +53,7 @@ class Run:
         self.conversation: Conversation | None = None  # while it is being driven
         self.request: Request | None = None
         self.unstarted: Sequence[str] = ()  # the arguments of delegations that are yet to start
-        self.wait: Wait | None = None
+        self._wait: Wait | None = None
         self.detail: str | None = None
         if parent:
             parent.children[record.call] = self
@@ -73,6 +73,7 @@ class Run:
 
     @property
     def talk(self) -> Conversation:
+        """The conversation of a run that is being driven."""
         assert self.conversation is not None
         return self.conversation
 
@@ -87,7 +88,13 @@ class Run:
         """None from the moment that its wait is over, even if its task has yet to wake."""
         if self.request and self.request.outcome is None:
             return self.host.ledger.rules.waiting_for(self.request)
-        return None if self.wait == "helpers" and not self.live_children else self.wait
+        return None if self._wait == "helpers" and not self.live_children else self._wait
+
+    def open_conversation(self) -> Conversation:
+        """An empty one. A helper's is its own, and a root's is its session's."""
+        id_ = self.record.id if self.parent else -self.tree.record.session
+        self.conversation = Conversation(self.host, id_, self.host.ledger.quoter(self.model))
+        return self.conversation
 
     def save(self) -> None:
         self.host.store.put("runs", self.record.id, self.tree.record.id, self.record)
@@ -108,14 +115,22 @@ class Run:
     @contextmanager
     def waiting(self, wait: Wait, detail: str | None = None) -> Iterator[None]:
         """Say what it waits for. Some waits count as the tree's working time."""
-        working, before = wait in WORKING, (self.wait, self.detail)
-        self.wait, self.detail = wait, detail
-        self.tree.changed(working=+working)
+        working, before = wait in WORKING, (self._wait, self.detail)
+        self._wait, self.detail = wait, detail
+        if working:
+            self.tree.count_work(+1)
+        self.tree.changed()
         try:
             yield
         finally:
-            self.wait, self.detail = before
-            self.tree.changed(working=-working)
+            self._wait, self.detail = before
+            if working:
+                self.tree.count_work(-1)
+            self.tree.changed()
+
+    def wait_is_over(self) -> None:
+        """Said by whoever ends the wait, lest the tree seem to be at rest until the task wakes."""
+        self._wait = "start"
 
     def descendants(self) -> Iterator["Run"]:
         """The live ones, each before its parent."""

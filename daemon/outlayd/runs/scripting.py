@@ -22,7 +22,7 @@ from outlayd.runs.run import Run
 from outlayd.runs.text import clip
 from outlayd.scripts.journal import JOURNAL_BYTES_MAX, Ended, HostCall, Settled
 from outlayd.scripts.script import Script
-from outlayd.tools.base import Output, ToolError, clipped, parser_of
+from outlayd.tools.base import Output, ToolError, cut_output, parser_of
 
 SOURCE_CHARS_MAX = 1_000_000
 LOG_CHARS_MAX = 2000
@@ -63,7 +63,7 @@ async def run_script(run: Run, index: int, call: ToolCall, drive_helper: Driver)
     except ToolError as error:
         ended = Ended(str(error), failed=True)
     logged = "".join(f"[log] {line}\n" for line in context.logs)
-    text = clipped(f"The script failed: {ended.text}" if ended.failed else ended.text)
+    text = cut_output(f"The script failed: {ended.text}" if ended.failed else ended.text)
     output = Output(logged + text, is_error=ended.failed)
     tool_use.report(run, (index,), Output(ended.text, ended.failed))
     if run.is_script:
@@ -194,5 +194,5 @@ class _Context:
         self._bytes += len(entry.value) + len(entry.error or "")
         self._run.talk.add(entry)
         if self._news:
-            self._run.wait = "script"  # at once, lest the tree seem to be at rest
+            self._run.wait_is_over()
             self._news.unpark_all()

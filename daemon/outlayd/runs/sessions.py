@@ -1,23 +1,17 @@
-"""Finding sessions and their trees, and making, forking and deleting them."""
+"""The sessions and trees that are in memory, and finding the others on disk."""
 
-from pathlib import Path
 from weakref import WeakValueDictionary
 
 import structlog
 import trio
-from msgspec.structs import replace
 
 from outlay_protocol.errors import Refusal
-from outlay_protocol.status import SessionSummary
-from outlayd.budget.accounts import Account, Pool, TreeAccount
+from outlayd.budget.accounts import Account, TreeAccount
 from outlayd.budget.members import TreeBudget
 from outlayd.providers.models import Model
-from outlayd.runs import lifetime, views
+from outlayd.runs import lifetime
 from outlayd.runs.host import Host
 from outlayd.runs.records import (
-    Kind,
-    QuestionRecord,
-    RunRecord,
     SessionRecord,
     TreeRecord,
     id_of,
@@ -27,12 +21,6 @@ from outlayd.runs.records import (
 from outlayd.runs.run import Run
 from outlayd.runs.session import Session
 from outlayd.runs.tree import Tree
-
-_COPY = " (continued)"
-_OUTCOMES = {
-    "withdrawn": "was withdrawn, as nothing waits for it any more",
-    "timed_out": "timed out",
-}
 
 
 class Sessions:
@@ -46,7 +34,7 @@ class Sessions:
     def resume_all(self) -> None:
         """Every earmark and lost hold is back on its account before any run takes a step."""
         for id_ in self.host.store.live_trees():
-            session = self._get(self.host.store.require("trees", id_, TreeRecord).session)
+            session = self.by_id(self.host.store.require("trees", id_, TreeRecord).session)
             tree = Tree.load(session, id_)
             assert tree is not None
             self.launch(tree)
@@ -71,7 +59,7 @@ class Sessions:
         self.host.nursery.start_soon(live)
 
     def get(self, name: str) -> Session:
-        return self._get(id_of("session", name))
+        return self.by_id(id_of("session", name))
 
     def tree(self, session: Session, root: str | None = None) -> Tree | None:
         """The tree with this root; else the live one; else the last."""
@@ -112,104 +100,18 @@ class Sessions:
                 return tree.runs[id_]
         raise Refusal("not_found", f"{session.name} has no live run {name!r}")
 
-    async def open_question(self, kind: Kind, name: str) -> tuple[Tree, QuestionRecord]:
-        """A second answer is told what won."""
-        id_, store = id_of(kind, name), self.host.store
-        question = store.get("questions", id_, QuestionRecord)
-        if question is None or (kind == "approval") != bool(question.asks):
-            raise unknown(kind, name)
-        session = await self.resumed(self._get(question.session))
-        for tree in session.trees:
-            if id_ in tree.questions.open:
-                return tree, tree.questions.open[id_]
-        await store.commit()
-        outcome = store.require("questions", id_, QuestionRecord).outcome or "withdrawn"
-        told = _OUTCOMES.get(outcome, f"was already answered: {outcome}")
-        if kind == "pause":
-            raise Refusal("pause_already_answered", f"pause {name} {told}")
-        raise Refusal("approval_already_answered", f"approval {name} {told}")
-
-    def summaries(self, directory: str | None, limit: int) -> list[SessionSummary]:
-        if directory and "\0" in directory:
-            raise Refusal("bad_request", "a directory's name has no NUL character")
-        place = directory and str(Path(directory).resolve())
-        summaries = []
-        for id_ in self.host.store.recent_sessions(place, limit):
-            session = self._load(id_)
-            if session is None:
-                continue
-            record = session.record
-            root = self.host.store.get("runs", record.last_tree, RunRecord)
-            state = session.trees[0].state if session.trees else (root and root.ending) or "done"
-            used = views.used(session.account)
-            summaries.append(
-                SessionSummary(
-                    session.name, record.title, record.directory, state, used, record.updated_at
-                )
-            )
-        return summaries
-
-    def create(self, directory: Path, account: Account, pool: Pool) -> Session:
-        record = SessionRecord(
-            id=self.host.store.next_id("session"),
-            directory=str(directory),
-            title="",
-            account=self.host.ledger.save(account),
-            pool=self.host.ledger.save(pool),
-            updated_at=0,
-        )
-        return self._add(record)
-
-    def fork(self, source: Session, prompts: int | None) -> Session:
-        ends = source.record.prompt_ends
-        if prompts is not None and prompts > len(ends):
-            raise Refusal("bad_request", f"{source.name} has only {len(ends)} finished prompts")
-        record = replace(
-            source.record,
-            id=self.host.store.next_id("session"),
-            title=f"{source.record.title.removesuffix(_COPY)}{_COPY}"
-            if ends[:prompts]
-            else f"Fork of {source.name}",
-            last_tree=0,
-            always=[],
-            prompt_ends=ends[:prompts],
-        )
-        fork = self._add(record)
-        if record.prompt_ends:
-            entries, events = record.prompt_ends[-1]
-            self.host.store.copy_session(source.record.id, record.id, entries, events)
-            fork.feed.inherit(events)
-        return fork
-
-    def delete(self, session: Session) -> None:
-        if session.trees:
-            remedy = f"`outlay stop {session.name}` first"
-            raise Refusal("conflict", f"{session.name} is still working: {remedy}")
-        store, record = self.host.store, session.record
-        store.erase_session(record.id, session.name)
-        for tree in store.owned_by("trees", record.id, TreeRecord):
-            blank = replace(
-                tree, prompt=None, script=None, notes=[], files_changed=[], environment={}
-            )
-            store.put("trees", tree.id, record.id, blank)
-            for run in store.owned_by("runs", tree.id, RunRecord):
-                bare = RunRecord(id=run.id, parent=run.parent, title="(deleted)", model=run.model)
-                store.put("runs", run.id, tree.id, bare)
-        record.deleted, record.title, record.directory = True, "", ""
-        session.save()
-
-    def _add(self, record: SessionRecord) -> Session:
+    def add(self, record: SessionRecord) -> Session:
         session = self._open[record.id] = Session(self.host, record)
         session.save()
         return session
 
-    def _get(self, id_: int) -> Session:
-        session = self._load(id_)
+    def by_id(self, id_: int) -> Session:
+        session = self.find(id_)
         if session is None:
             raise unknown("session", name_of("session", id_))
         return session
 
-    def _load(self, id_: int) -> Session | None:
+    def find(self, id_: int) -> Session | None:
         session = self._open.get(id_)
         if session is None and (record := self.host.store.get("sessions", id_, SessionRecord)):
             session = self._open[id_] = Session(self.host, record)

@@ -1,13 +1,16 @@
 """Storing a new session or prompt. Nothing here waits, so each is stored whole."""
 
+from pathlib import Path
+
 from outlay_protocol import amounts
 from outlay_protocol.commands import CreateSession, Handoff, StartRun
 from outlay_protocol.errors import Refusal
 from outlayd import config
 from outlayd.budget import presets
-from outlayd.runs import plans, settings, wording
+from outlayd.budget.accounts import Account, Pool
+from outlayd.runs import history, plans, settings, wording
 from outlayd.runs.plans import Plan
-from outlayd.runs.records import RunRecord, TreeRecord
+from outlayd.runs.records import RunRecord, SessionRecord, TreeRecord
 from outlayd.runs.session import Session
 from outlayd.runs.sessions import Sessions
 from outlayd.runs.tree import Tree
@@ -21,7 +24,7 @@ def create_session(sessions: Sessions, command: CreateSession) -> Session:
     account, pool = settings.new_accounts(setup, command.environment, config.AgentConfig())
     settings.check(values, account, pool, (), path)
     settings.apply(values, "session", account, pool)
-    session = sessions.create(plans.checked_directory(command.directory), account, pool)
+    session = _new_session(sessions, plans.checked_directory(command.directory), account, pool)
     session.record.preset = preset.name
     return session
 
@@ -41,9 +44,9 @@ def handoff_prompt(sessions: Sessions, command: Handoff) -> StartRun:
 def start(sessions: Sessions, plan: Plan, *, handoff: bool = False) -> Tree:
     host, command, session = sessions.host, plan.command, plan.session
     if session is None:
-        session = sessions.create(plan.directory, plan.account, plan.pool)
+        session = _new_session(sessions, plan.directory, plan.account, plan.pool)
     elif handoff:
-        session = sessions.fork(session, None)
+        session = history.fork(sessions, session, None)
     elif plan.values or plan.agent_values:
         with host.ledger.setting_limits(plan.account, plan.pool):
             settings.apply(plan.agent_values, "agent", plan.account, plan.pool)
@@ -85,3 +88,15 @@ def _remember(session: Session, command: StartRun, root: RunRecord) -> None:
             setattr(record, field, getattr(command, field))
     record.title, record.last_tree = record.title or root.title, root.id
     session.save()
+
+
+def _new_session(sessions: Sessions, directory: Path, account: Account, pool: Pool) -> Session:
+    record = SessionRecord(
+        id=sessions.host.store.next_id("session"),
+        directory=str(directory),
+        title="",
+        account=sessions.host.ledger.save(account),
+        pool=sessions.host.ledger.save(pool),
+        updated_at=0,
+    )
+    return sessions.add(record)

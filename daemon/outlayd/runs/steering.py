@@ -1,4 +1,4 @@
-"""What a person changes in a session while it works: its limits, and what its agents are told."""
+"""What a person does to a session while it works: sets limits, sends messages, and answers."""
 
 from outlay_protocol import events
 from outlay_protocol.commands import SendMessage, SetTokenBudget
@@ -6,11 +6,16 @@ from outlay_protocol.errors import Refusal
 from outlayd import config
 from outlayd.budget import presets
 from outlayd.runs import settings
+from outlayd.runs.records import Kind, QuestionRecord, id_of, unknown
 from outlayd.runs.session import Session
 from outlayd.runs.sessions import Sessions
 from outlayd.runs.tree import Tree
 
 MAIL_MAX = 100
+_OUTCOMES = {
+    "withdrawn": "was withdrawn, as nothing waits for it any more",
+    "timed_out": "timed out",
+}
 
 
 def set_limits(sessions: Sessions, session: Session, command: SetTokenBudget) -> None:
@@ -50,3 +55,21 @@ def send_message(sessions: Sessions, session: Session, command: SendMessage) -> 
     run.record.mail.append(command.text)
     run.save()
     return run.tree
+
+
+async def open_question(sessions: Sessions, kind: Kind, name: str) -> tuple[Tree, QuestionRecord]:
+    """A second answer is told what won."""
+    id_, store = id_of(kind, name), sessions.host.store
+    question = store.get("questions", id_, QuestionRecord)
+    if question is None or (kind == "approval") != bool(question.asks):
+        raise unknown(kind, name)
+    session = await sessions.resumed(sessions.by_id(question.session))
+    for tree in session.trees:
+        if id_ in tree.questions.open:
+            return tree, tree.questions.open[id_]
+    await store.commit()
+    outcome = store.require("questions", id_, QuestionRecord).outcome or "withdrawn"
+    told = _OUTCOMES.get(outcome, f"was already answered: {outcome}")
+    if kind == "pause":
+        raise Refusal("pause_already_answered", f"pause {name} {told}")
+    raise Refusal("approval_already_answered", f"approval {name} {told}")

@@ -44,25 +44,27 @@ async def answer_tool_calls(run: Run, drive_helper: Driver) -> None:
             _finish(run, index, call, output)
         unstarted.popleft()
 
+    async def start(index: int, call: ToolCall) -> None:
+        if call.name == "delegate":
+            await delegate(index, call)
+        elif call.name == "run_script":
+            _finish(run, index, call, await run_script(run, index, call, drive_helper))
+        else:
+            await _use(run, index, call)
+
     unstarted = deque(call.arguments for _, call in calls if call.name == "delegate")
     if not run.is_script:
         # Findings may now come in, and the reserve must cover this reply before helpers spend.
         run.host.ledger.expect(run.budget, talk.quoter.quote, talk.size().bound)
-    with run.waiting("start"):
+    with run.waiting("helpers"):
         async with trio.open_nursery() as helpers:
-            for reading, group in groupby(calls, lambda pair: tool_use.reads(run, pair[1])):
-                if reading:
-                    await _read(run, list(group))
-                    continue
-                for index, call in group:
-                    if call.name == "delegate":
-                        await delegate(index, call)
-                    elif call.name == "run_script":
-                        _finish(run, index, call, await run_script(run, index, call, drive_helper))
+            with run.waiting("start"):
+                for reading, group in groupby(calls, lambda pair: tool_use.reads(run, pair[1])):
+                    if reading:
+                        await _read(run, list(group))
                     else:
-                        await _use(run, index, call)
-            run.wait = "helpers"
-            run.tree.changed()
+                        for index, call in group:
+                            await start(index, call)
 
 
 def abandon_tool_calls(run: Run) -> None:

@@ -8,13 +8,15 @@ import trio
 from outlay_protocol import events
 from outlayd.providers.messages import ToolCall
 from outlayd.runs import figures, wording
-from outlayd.runs.entries import Intent, Place
+from outlayd.runs.entries import Intent, Place, is_in_script
 from outlayd.runs.run import Run
 from outlayd.runs.text import one_line
 from outlayd.tools.access import question
 from outlayd.tools.base import Context, Output, Tool, ToolError
 
 FILES_CHANGED_MAX = 10_000
+
+_decode_object = msgspec.json.Decoder(dict[str, object]).decode
 
 
 def reads(run: Run, call: ToolCall) -> bool:
@@ -48,7 +50,7 @@ async def _use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) 
     tool = toolbox.tools.get(call.name)
     if tool is None or call.name not in run.tool_names:
         raise no_such_tool(run, call.name)
-    context = Context(toolbox.workspace, run.name, seen, exact=len(place) > 1)
+    context = Context(toolbox.workspace, run.name, seen, exact=is_in_script(place))
     arguments = tool.parse(call.arguments)
     if tool.effect == "read":
         return await tool.run(context, arguments)
@@ -101,7 +103,7 @@ def _call_name(run: Run, place: Place) -> str:
 def summary(call: ToolCall, *, named: bool = False) -> str:
     """Its first text argument, which for every built-in tool is the one that matters."""
     try:
-        arguments = msgspec.json.decode(call.arguments, type=dict[str, object])
+        arguments = _decode_object(call.arguments)
     except (msgspec.DecodeError, RecursionError):
         arguments = {}
     known = (arguments.get(name) for name in ("command", "pattern", "path", "brief"))

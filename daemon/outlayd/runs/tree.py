@@ -98,10 +98,11 @@ class Tree:
             self.claimed.set()
             self.set_tied(False)
 
-    def changed(self, working: int = 0) -> None:
-        if working:
-            self.budget.count_work(working, self.host.ledger.rules.now_ms())
-            self.host.ledger.save(self.budget.account)
+    def count_work(self, change: int) -> None:
+        self.budget.count_work(change, self.host.ledger.rules.now_ms())
+        self.host.ledger.save(self.budget.account)
+
+    def changed(self) -> None:
         if self.questions.shown:
             self.session.wake()
         else:

@@ -17,6 +17,7 @@ from outlay_protocol.status import Budget, InboxItem, Receipt, Schedule, Status
 from outlayd.runs import (
     defaults,
     export,
+    history,
     inbox,
     lifetime,
     model_list,
@@ -102,7 +103,9 @@ class Handlers:
 
     async def list_sessions(self, command: commands.ListSessions) -> commands.Sessions:
         await self._sessions.all_resumed.wait()
-        return commands.Sessions(self._sessions.summaries(command.directory, command.limit))
+        return commands.Sessions(
+            history.summaries(self._sessions, command.directory, command.limit)
+        )
 
     async def get_token_budget_status(self, command: commands.GetTokenBudgetStatus) -> Budget:
         return self._budget(self._sessions.get(command.session))
@@ -120,12 +123,12 @@ class Handlers:
         return defaults.read(self._host.home.config)
 
     async def resume_pause(self, command: commands.ResumePause) -> Status:
-        tree, _ = await self._sessions.open_question("pause", command.pause)
+        tree, _ = await steering.open_question(self._sessions, "pause", command.pause)
         tree.pauses.answer(command)
         return _status(tree)
 
     async def answer_approval(self, command: commands.AnswerApproval) -> Status:
-        tree, question = await self._sessions.open_question("approval", command.approval)
+        tree, question = await steering.open_question(self._sessions, "approval", command.approval)
         tree.questions.answer_approval(question, command.choice)
         return _status(tree)
 
@@ -144,16 +147,15 @@ class Handlers:
         return _status(steering.send_message(self._sessions, session, command))
 
     async def fork(self, command: commands.Fork) -> Status:
-        return views.status(
-            self._sessions.fork(self._sessions.get(command.session), command.at), None
-        )
+        source = self._sessions.get(command.session)
+        return views.status(history.fork(self._sessions, source, command.at), None)
 
     async def handoff(self, command: commands.Handoff) -> Status:
         plan = await plans.make(self._sessions, starting.handoff_prompt(self._sessions, command))
         return _status(starting.start(self._sessions, plan, handoff=True))
 
     async def delete_session(self, command: commands.DeleteSession) -> Done:
-        self._sessions.delete(self._sessions.get(command.session))
+        history.delete(self._sessions.get(command.session))
         return Done()
 
     async def export_session(self, command: commands.ExportSession) -> commands.Export:

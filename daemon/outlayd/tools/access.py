@@ -7,7 +7,7 @@ import trio
 from msgspec import Struct
 
 from outlayd.tools import shell, write
-from outlayd.tools.base import Access, Context, Tool, ToolError, clipped
+from outlayd.tools.base import Access, Context, Tool, ToolError, cut_output
 
 _SUMMARY_CHARACTERS_MAX = 100
 _DIFF_BYTES_MAX = 200_000
@@ -48,7 +48,7 @@ async def question(tool: Tool, context: Context, arguments: Any) -> Question | N
 def _about_a_write(context: Context, arguments: write.WriteFile | write.EditFile) -> Question:
     change = write.plan(context, arguments)
     verb = "Change" if change.status else "Create"
-    return _question("write", f"{verb} {change.name}", clipped(change.diff(), _DIFF_BYTES_MAX))
+    return _question("write", f"{verb} {change.name}", cut_output(change.diff(), _DIFF_BYTES_MAX))
 
 
 def _question(kind: str, summary: str, detail: str) -> Question:

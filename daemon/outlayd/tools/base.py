@@ -108,7 +108,7 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def clipped(text: str, bytes_max: int = OUTPUT_BYTES_MAX) -> str:
+def cut_output(text: str, bytes_max: int = OUTPUT_BYTES_MAX) -> str:
     data = text.encode(errors="backslashreplace")
     if len(data) <= bytes_max:
         return data.decode()

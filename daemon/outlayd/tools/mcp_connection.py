@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from outlayd.config import VARIABLE, McpConfig
 from outlayd.tools import keeper
-from outlayd.tools.base import Context, Output, Tool, ToolError, Workspace, clipped, parser_of
+from outlayd.tools.base import Context, Output, Tool, ToolError, Workspace, cut_output, parser_of
 
 START_TIMEOUT_S = 30
 _DESCRIPTION_BYTES_MAX = 2000
@@ -94,7 +94,7 @@ class Connection:
         self.tools = [
             Tool(
                 name,
-                clipped(listed[name].description or name, _DESCRIPTION_BYTES_MAX),
+                cut_output(listed[name].description or name, _DESCRIPTION_BYTES_MAX),
                 msgspec.Raw(msgspec.json.encode({"properties": {}, **listed[name].input_schema})),
                 "command",
                 parser_of(dict),
@@ -113,7 +113,7 @@ class Connection:
             text = "\n".join(map(_text_of, result.content))
             if not text and result.structured_content is not None:
                 text = msgspec.json.encode(result.structured_content).decode()
-            return Output(clipped(text or "[No output]"), is_error=result.is_error)
+            return Output(cut_output(text or "[No output]"), is_error=result.is_error)
         raise ToolError(f"MCP server {self.name} gave no answer in {timeout_s} s.")
 
     def _explain(self, cause: BaseException | str) -> str:
@@ -122,7 +122,7 @@ class Connection:
         line = str(cause) or type(cause).__name__
         if said := self._stderr.decode(errors="replace").strip():
             line += f"; it last wrote: {said.splitlines()[-1]}"
-        return " ".join(clipped(line, 500).split())
+        return " ".join(cut_output(line, 500).split())
 
 
 def _expanded(values: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:

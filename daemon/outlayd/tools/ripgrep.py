@@ -9,7 +9,7 @@ from functools import cache
 
 import trio
 
-from outlayd.tools.base import ToolError, Workspace, clipped
+from outlayd.tools.base import ToolError, Workspace, cut_output
 
 _GLOB_PART = re.compile(r"\*\*/|\*\*|\[[!^]?[^]]+\]|\\?.", re.DOTALL)
 # A star matches bytes, so that names which are not UTF-8 are found too.
@@ -59,7 +59,7 @@ async def ripgrep(
                 await process.wait()
         complaint = (await process.stderr.receive_some()).decode(errors="replace")
     if complaint:
-        raise ToolError(clipped(complaint.removeprefix("rg: ").strip(), 1000))
+        raise ToolError(cut_output(complaint.removeprefix("rg: ").strip(), 1000))
 
 
 def regex_of(glob: str) -> str:

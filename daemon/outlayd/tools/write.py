@@ -14,7 +14,7 @@ import trio
 from msgspec import Struct
 
 from outlayd.tools import diffs, paths
-from outlayd.tools.base import Context, Output, ToolError, clipped, printable
+from outlayd.tools.base import Context, Output, ToolError, cut_output, printable
 from outlayd.tools.read import IN_PART, WHOLE_BYTES_MAX, stamp, text_of, whole
 
 _MODEL_DIFF_BYTES_MAX = 2000  # the model wrote the change, and only needs to see where it landed
@@ -58,13 +58,13 @@ def _apply(context: Context, arguments: WriteFile | EditFile) -> Output:
     if change.status is None:
         text = f"Created {change.name}."
     else:
-        text = clipped(diff, _MODEL_DIFF_BYTES_MAX)
+        text = cut_output(diff, _MODEL_DIFF_BYTES_MAX)
     # An edit of a file that was never read must not count as reading it.
     earlier = context.seen.get(change.real) if change.status else ""
     seen = None
     if earlier is not None:
         seen = change.real, stamp(data) + IN_PART * earlier.endswith(IN_PART)
-    return Output(text, seen=seen, changed=change.name, diff=clipped(diff))
+    return Output(text, seen=seen, changed=change.name, diff=cut_output(diff))
 
 
 def plan(context: Context, arguments: WriteFile | EditFile) -> Change:
