@@ -14,7 +14,7 @@ async def server(nursery):
 async def transport():
     transport = Transport()
     yield transport
-    await transport.aclose()
+    transport.close()
 
 
 @pytest.fixture

@@ -135,6 +135,43 @@ async def test_cancelling_and_closing_leave_no_connection(server, transport):
         await call(transport, server.url, on_text=lambda _: scope.cancel())
     await settled()
     assert (scope.cancelled_caught, server.open_connections) == (True, 19)
-    await transport.aclose()
+    transport.close()
     await settled()
     assert server.open_connections == 0
+
+
+BODY = b"".join(wire.render(CHAT, FULL))
+SIZED = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n" % len(BODY)
+
+
+@pytest.mark.parametrize(
+    ("answer", "connections"),
+    [
+        pytest.param(SIZED + b"\r\n" + BODY, 1, id="sized"),
+        pytest.param(b"HTTP/1.1 103 Hints\r\n\r\n" + SIZED + b"\r\n" + BODY, 1, id="hints"),
+        pytest.param(SIZED + b"connection: close\r\n\r\n" + BODY, 2, id="last"),
+        pytest.param(SIZED + b"\r\n" + BODY + b"HTTP/1.1 408 X\r\n\r\n", 2, id="more after it"),
+    ],
+)
+async def test_a_connection_is_reused_only_after_a_clean_end(
+    server, transport, answer, connections
+):
+    server.handler = lambda exchange: exchange.stream.send_all(answer)
+    for _ in range(2):
+        assert (await call(transport, server.url)).usage == USAGE
+    assert server.connections == connections
+
+
+async def test_a_body_may_end_with_its_connection(server, transport):
+    async def handler(exchange):
+        await exchange.stream.send_all(b"HTTP/1.0 200 OK\r\n\r\n" + BODY)
+        await exchange.hang_up()
+
+    server.handler = handler
+    assert (await call(transport, server.url)).usage == USAGE
+
+
+async def test_a_head_that_never_ends_is_given_up(server, transport):
+    server.handler = lambda exchange: exchange.stream.send_all(SIZED + b"a: b\r\n" * 50_000)
+    failure = await call(transport, server.url)
+    assert (failure.kind, failure.usage) == ("transient", None)

@@ -26,7 +26,7 @@ async def ask(api, recorder, model_name):
             assert outcome.usage.output <= cap
         return outcome
 
-    async with contextlib.aclosing(Transport()) as transport:
+    with contextlib.closing(Transport()) as transport:
         yield ask
 
 

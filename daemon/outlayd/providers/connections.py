@@ -1,30 +1,22 @@
-"""HTTP requests on httpcore2, and whether one that failed can have cost anything.
-
-Its connections are used without its pool, which looks at every one of them for each request.
-The client above it, httpx2, adds cookies, redirects and decoding, which a model call does not need.
-"""
+"""HTTP requests, direct or through a proxy, and whether one that failed can have cost anything."""
 
 import contextlib
-import re
 import ssl
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
-import httpcore2
 import trio
-from httpcore2 import AsyncConnectionInterface as Connection
 
 from outlay_protocol import __version__
 from outlayd.providers.credentials import Credentials, Route, basic, host_of, login_of
+from outlayd.providers.http import FAULTS, Connection, Headers
 
 CONNECT_TIMEOUT_S = 15
 # Common servers hang up on an idle connection after 5 s. A request that crosses such a hang-up
 # has an unknown outcome and is charged in full, so we give the connection up first.
 IDLE_S_MAX = 4
-
-_FAULTS = (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.ProxyError)
 
 
 class NotSent(Exception):
@@ -39,22 +31,42 @@ class Broken(Exception):
     """The request left, and the response did not arrive whole."""
 
 
+class _Server(NamedTuple):
+    host: str
+    port: int
+    secure: bool
+    login: str = ""  # a proxy's
+
+    @classmethod
+    def at(cls, url: SplitResult) -> "_Server":
+        secure = url.scheme == "https"
+        return cls(host_of(url), url.port or (443 if secure else 80), secure, login_of(url))
+
+    @property
+    def proxy_headers(self) -> Headers:
+        return [(b"proxy-authorization", basic(self.login).encode())] if self.login else []
+
+
+class _Line(NamedTuple):
+    """Requests on one line can share connections."""
+
+    server: _Server
+    proxy: _Server | None
+    route: Route
+
+
 class Target(NamedTuple):
     """Where requests go, and the headers that they all carry."""
 
-    url: httpcore2.URL
-    route: Route
-    headers: list[tuple[bytes, bytes]]
-
-    @property
-    def line(self) -> tuple[object, ...]:
-        """Targets on one line can share connections."""
-        return self.url.scheme, self.url.host, self.url.port, self.route
+    line: _Line
+    path: bytes
+    headers: Headers
 
 
 def target(url: str, credentials: Credentials, headers: Mapping[str, str] | None = None) -> Target:
+    parts, route = urlsplit(url), credentials.route
     fields = {
-        "host": urlsplit(url).netloc,
+        "host": parts.netloc,
         "user-agent": f"outlay/{__version__}",
         "content-type": "application/json",
         "accept-encoding": "identity",
@@ -62,20 +74,28 @@ def target(url: str, credentials: Credentials, headers: Mapping[str, str] | None
         **(headers or {}),
     }
     encoded = [(name.encode(), value.encode()) for name, value in fields.items() if value]
-    return Target(_url(url, credentials.query), credentials.route, encoded)
+    path = parts.path + (credentials.query and f"?{credentials.query}")
+    try:
+        proxy = _Server.at(urlsplit(route.proxy)) if route.proxy else None
+    except ValueError:
+        raise NotSent("the proxy is not an http:// or https:// URL", permanent=True) from None
+    server = _Server.at(parts)
+    if proxy and not server.secure:  # it is forwarded, not tunnelled
+        path, encoded = f"http://{parts.netloc}{path}", [*encoded, *proxy.proxy_headers]
+    return Target(_Line(server, proxy, route), path.encode(), encoded)
 
 
 class Response(NamedTuple):
     status: int
-    headers: list[tuple[bytes, bytes]]
-    chunks: AsyncIterator[bytes]
+    headers: Headers  # their names in lower case
+    read: Callable[[], Awaitable[bytes]]  # the next of the body; nothing is its end
     timer: trio.CancelScope  # the reader may move its deadline
 
     async def read_up_to(self, bytes_max: int) -> bytes:
         """As much of the body as arrives."""
         body = bytearray()
-        with contextlib.suppress(*_FAULTS):
-            while len(body) < bytes_max and (chunk := await anext(self.chunks, b"")):
+        with contextlib.suppress(*FAULTS):
+            while len(body) < bytes_max and (chunk := await self.read()):
                 body += chunk
         return bytes(body[:bytes_max])
 
@@ -84,7 +104,7 @@ class Connections:
     """The connection that was used last goes first, so that a burst's extra ones expire."""
 
     def __init__(self) -> None:
-        self._idle: dict[object, deque[tuple[float, Connection]]] = {}
+        self._idle: dict[_Line, deque[tuple[float, Connection]]] = {}
         self._tls: dict[tuple[str | None, str | None], ssl.SSLContext] = {}
         self._tls_lock = trio.Lock()
 
@@ -93,94 +113,81 @@ class Connections:
         self, to: Target, body: bytes | None, timeout_s: float
     ) -> AsyncIterator[Response]:
         """A POST, or a GET if there is no body. Raises NotSent, Broken or trio.TooSlowError."""
-        begun = sent = False
-
-        async def upload() -> AsyncIterator[bytes]:
-            """httpcore2 hides a failed write, but asks for more only after one that succeeded."""
-            nonlocal begun, sent
-            begun, timer.relative_deadline = True, timeout_s
-            yield body or b""
-            sent = True
-
         headers = [*to.headers, (b"content-length", b"%d" % len(body or b""))]
-        method = b"GET" if body is None else b"POST"
-        request = httpcore2.Request(method, to.url, headers=headers, content=upload())
-        await self._close_idle(before=trio.current_time() - IDLE_S_MAX)
-        connection = response = None
+        method, sent = b"GET" if body is None else b"POST", False
+        connection = self._take_idle(to.line) or await self._connect(to.line)
         try:
-            with trio.move_on_after(CONNECT_TIMEOUT_S) as timer:
-                while response is None:
-                    connection = await self._take(to)
-                    with contextlib.suppress(httpcore2.ConnectionNotAvailable):  # it was hung up
-                        response = await connection.handle_async_request(request)
-                chunks: AsyncGenerator[bytes] = aiter(response.stream)  # type: ignore[arg-type]
-                async with contextlib.aclosing(chunks):
-                    yield Response(response.status, response.headers, chunks, timer)
-        except _FAULTS as error:
-            raise (Broken(_cause(error)) if sent else _not_sent(error)) from None
+            with trio.CancelScope(relative_deadline=timeout_s) as timer:
+                sent = await connection.send(method, to.path, headers, body or b"")
+                head = await connection.receive_head()
+                yield Response(head.status_code, head.headers, connection.receive_body, timer)
+        except FAULTS as error:
+            cause = "the server hung up" if connection.hung_up else _cause(error)
+            raise Broken(cause) if sent else NotSent(cause) from None
         finally:
-            if connection:
-                await self._give_back(to, connection, response)
-        if timer.cancelled_caught:
-            raise trio.TooSlowError if begun else NotSent(f"no answer in {CONNECT_TIMEOUT_S}s")
-
-    async def aclose(self) -> None:
-        await self._close_idle(before=float("inf"))
-
-    async def _take(self, to: Target) -> Connection:
-        if idle := self._idle.get(to.line):
-            return idle.pop()[1]
-        proxy = _proxy(to.route.proxy) if to.route.proxy else None
-        tls = None
-        if to.url.scheme == b"https" or (proxy and proxy.url.scheme == b"https"):
-            tls = await self._tls_context(to.route)
-        if proxy:
-            proxy.ssl_context = tls
-        pool = httpcore2.AsyncConnectionPool(tls, proxy, network_backend=httpcore2.TrioBackend())
-        return pool.create_connection(to.url.origin)
-
-    async def _give_back(
-        self, to: Target, connection: Connection, response: httpcore2.Response | None
-    ) -> None:
-        with trio.CancelScope(shield=True):
-            if response:
-                await response.aclose()
-            if response and connection.is_available():
+            if connection.recycle():
                 self._idle.setdefault(to.line, deque()).append((trio.current_time(), connection))
             else:
-                await connection.aclose()
+                connection.close()
+        if timer.cancelled_caught:
+            raise trio.TooSlowError
 
-    async def _close_idle(self, before: float) -> None:
-        expired = []
+    def close(self) -> None:
+        self._close_idle(before=float("inf"))
+
+    def _take_idle(self, line: _Line) -> Connection | None:
+        self._close_idle(before=trio.current_time() - IDLE_S_MAX)
+        while idle := self._idle.get(line):
+            connection = idle.pop()[1]
+            if not connection.is_stale:
+                return connection
+            connection.close()
+        return None
+
+    def _close_idle(self, before: float) -> None:
         for line, idle in list(self._idle.items()):
             while idle and idle[0][0] < before:
-                expired.append(idle.popleft()[1])
+                idle.popleft()[1].close()
             if not idle:
                 del self._idle[line]
-        for connection in expired:
-            with trio.CancelScope(shield=True):
-                await connection.aclose()
+
+    async def _connect(self, line: _Line) -> Connection:
+        server, proxy, route = line
+        first = proxy or server
+        try:
+            with trio.fail_after(CONNECT_TIMEOUT_S), contextlib.ExitStack() as unless_ready:
+                connection = Connection(await trio.open_tcp_stream(first.host, first.port))
+                unless_ready.callback(connection.close)
+                if first.secure:
+                    await connection.start_tls(await self._tls_context(route), first.host)
+                if proxy and server.secure:
+                    await _tunnel(connection, proxy, server)
+                    await connection.start_tls(await self._tls_context(route), server.host)
+                unless_ready.pop_all()
+        except trio.TooSlowError:
+            raise NotSent(f"no answer in {CONNECT_TIMEOUT_S}s") from None
+        except FAULTS as error:
+            untrusted = isinstance(_root(error), ssl.SSLCertVerificationError)
+            remedy = "; SSL_CERT_FILE names the certificates to trust" * untrusted
+            raise NotSent(_cause(error) + remedy, permanent=untrusted) from None
+        return connection
 
     async def _tls_context(self, route: Route) -> ssl.SSLContext:
         trusted = (route.ca_file, route.ca_folder)
         async with self._tls_lock:
             if trusted not in self._tls:
                 self._tls[trusted] = await trio.to_thread.run_sync(_load_certificates, *trusted)
+                self._tls[trusted].set_alpn_protocols(["http/1.1"])
         return self._tls[trusted]
 
 
-def _url(text: str, query: str = "") -> httpcore2.URL:
-    parts = urlsplit(text)
-    path = parts.path + (query and f"?{query}")
-    return httpcore2.URL(scheme=parts.scheme, host=host_of(parts), port=parts.port, target=path)
-
-
-def _proxy(text: str) -> httpcore2.Proxy:
-    try:
-        url, login = _url(text), login_of(urlsplit(text))
-    except (ValueError, TypeError):
-        raise NotSent("the proxy is not an http:// or https:// URL", permanent=True) from None
-    return httpcore2.Proxy(url, headers={"proxy-authorization": basic(login)} if login else None)
+async def _tunnel(connection: Connection, proxy: _Server, server: _Server) -> None:
+    host = f"[{server.host}]" if ":" in server.host else server.host
+    address = f"{host}:{server.port}".encode()
+    await connection.send(b"CONNECT", address, [(b"host", address), *proxy.proxy_headers], b"")
+    status = (await connection.receive_head()).status_code
+    if status >= 300:
+        raise NotSent(f"the proxy answered HTTP {status}", permanent=status in (403, 407))
 
 
 def _load_certificates(ca_file: str | None, ca_folder: str | None) -> ssl.SSLContext:
@@ -195,26 +202,15 @@ def _load_certificates(ca_file: str | None, ca_folder: str | None) -> ssl.SSLCon
         raise NotSent(cause, permanent=True) from None
 
 
-def _not_sent(error: Exception) -> NotSent:
-    if isinstance(error, httpcore2.ProxyError):
-        status = str(error).partition(" ")[0]
-        return NotSent(f"the proxy answered HTTP {status}", permanent=status in ("403", "407"))
-    if isinstance(root := _root(error), ssl.SSLCertVerificationError):
-        return NotSent(f"{root}; SSL_CERT_FILE names the certificates to trust", permanent=True)
-    return NotSent(_cause(error))
-
-
 def _cause(error: Exception) -> str:
     root = _root(error)
     if isinstance(root, ConnectionRefusedError):
         return "connection refused; is the server running?"
-    if re.match("Server disconnected|peer (unexpectedly )?closed", str(root)):
-        return "the server hung up"
     return str(root) or type(root).__name__
 
 
 def _root(error: BaseException) -> BaseException:
-    """Each layer wraps what went wrong in an exception that says less."""
+    """trio wraps what went wrong in an exception that says less."""
     while error.__cause__:
         error = error.__cause__
         if isinstance(error, BaseExceptionGroup):

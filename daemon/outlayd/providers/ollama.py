@@ -104,10 +104,9 @@ async def _ask(endpoint: Endpoint, what: str, body: bytes | None = None) -> byte
     url = f"{endpoint.base_url.removesuffix('/v1')}/api/{what}"
     timeout_s = ASK_TIMEOUT_S if body is None else LOAD_TIMEOUT_S
     try:
-        async with (
-            contextlib.aclosing(Connections()) as connections,
-            connections.request(target(url, endpoint.credentials), body, timeout_s) as response,
-        ):
-            return await response.read_up_to(_ANSWER_BYTES_MAX)
+        with contextlib.closing(Connections()) as connections:
+            to = target(url, endpoint.credentials)
+            async with connections.request(to, body, timeout_s) as response:
+                return await response.read_up_to(_ANSWER_BYTES_MAX)
     except (trio.TooSlowError, NotSent, Broken):
         raise _Unreachable from None

@@ -42,8 +42,8 @@ class Transport:
             return outcome
         return structs.replace(outcome, message=_one_line(credentials.redact(outcome.message)))
 
-    async def aclose(self) -> None:
-        await self._connections.aclose()
+    def close(self) -> None:
+        self._connections.close()
 
     def _target(self, model: Model, credentials: Credentials) -> Target:
         key = (model.base_url, model.api, model.dialect.key_header, credentials)
@@ -82,7 +82,7 @@ async def _read(
     timer, silence_s = response.timer, stream.model.silence_ms / 1000
     latest = trio.current_time() + silence_s * SILENCES_MAX
     opening, size = b"", 0
-    async for chunk in response.chunks:
+    while chunk := await response.read():
         if stream.done:
             break  # that was not the end, and the connection is not worth reading on for
         if text := stream.feed(chunk):
@@ -106,8 +106,7 @@ async def _refusal(model: Model, response: Response) -> Failure:
     response.timer.deadline = float("inf")
     with trio.move_on_after(ERROR_TIMEOUT_S):
         body = await response.read_up_to(ERROR_BYTES_MAX)
-    headers = {name.lower(): value for name, value in response.headers}
-    return errors.from_status(model, response.status, headers, body)
+    return errors.from_status(model, response.status, dict(response.headers), body)
 
 
 def _one_line(message: str) -> str:

@@ -65,7 +65,7 @@ class Daemon:
                     await self.stopping.wait()
                     await self._drain(host)
                     work.cancel_scope.cancel()
-                await host.transport.aclose()
+                host.transport.close()
                 with trio.move_on_after(LAST_COMMIT_S):
                     await store.commit()
                 writing.cancel_scope.cancel()

@@ -7,6 +7,7 @@ batch that cannot be stored is tried again, and whoever waits for it keeps waiti
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import apsw
@@ -15,7 +16,7 @@ import trio
 
 Statement = tuple[str, tuple[Any, ...]]
 
-LINGER_S = 0.02  # how long a write that nobody waits for may wait for company
+LINGER_S = 0.02  # a write that nobody waits for waits for company, up to twice this long
 RETRY_S = 1.0
 WOKEN_AT_ONCE = 2  # the loop serves no client until all the tasks that are awake have had a turn
 
@@ -41,8 +42,7 @@ class Writer:
         self._batch = _Batch()
         self._committing: _Batch | None = None
         self._idle = trio.lowlevel.ParkingLot()
-        self._linger = trio.CancelScope()
-        self._thread = trio.CapacityLimiter(1)  # its own, so that it never queues behind tools
+        self._wanted = trio.lowlevel.ParkingLot()
 
     def write(self, sql: str, *values: Any) -> None:
         self._open_batch().statements.append((sql, values))
@@ -62,20 +62,34 @@ class Writer:
     async def commit(self) -> None:
         """Returns when all that was written before the call is on disk."""
         if self._batch:
-            self._batch.urgent = True
-            self._linger.cancel()
+            self._hurry()
             await self._batch.done.park()
         elif self._committing is not None:
             await self._committing.done.park()
 
     async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._hurry_lingerers)
+            while True:
+                if not self._batch.urgent:
+                    await self._wanted.park()
+                await trio.lowlevel.checkpoint_if_cancelled()
+                await self._commit_batch()
+
+    async def _hurry_lingerers(self) -> None:
+        """One timer, as setting and cancelling one for each batch is a large part of a turn."""
         while True:
             if not self._batch:
                 await self._idle.park()
-            if not self._batch.urgent:
-                with trio.move_on_after(LINGER_S) as self._linger:
-                    await trio.sleep_forever()
-            await self._commit_batch()
+            batch = self._batch
+            await trio.sleep(LINGER_S)
+            if batch and batch is self._batch:
+                self._hurry()
+
+    def _hurry(self) -> None:
+        self._batch.urgent = True
+        if self._wanted:
+            self._wanted.unpark()
 
     def _open_batch(self) -> _Batch:
         if self._idle:
@@ -90,7 +104,7 @@ class Writer:
             await trio.sleep(RETRY_S)
         if batch.erases:
             with suppress(apsw.Error):  # then it is overwritten in the ordinary course
-                await trio.to_thread.run_sync(self._database.pragma, "wal_checkpoint", "truncate")
+                await _in_thread(partial(self._database.pragma, "wal_checkpoint", "truncate"))
         self._committing = None
         for callback in batch.callbacks.values():
             callback()
@@ -105,7 +119,7 @@ class Writer:
             execute("begin immediate")
             for sql, values in statements:
                 execute(sql, values)
-            await trio.to_thread.run_sync(execute, "commit", limiter=self._thread)
+            await _in_thread(partial(execute, "commit"))
         except (apsw.FullError, apsw.IOError, apsw.BusyError, apsw.CantOpenError) as error:
             with suppress(apsw.SQLError):  # SQLite may have rolled back by itself
                 execute("rollback")
@@ -115,3 +129,11 @@ class Writer:
             return False
         self.trouble = None
         return True
+
+
+async def _in_thread(work: Callable[[], object]) -> None:
+    """It cannot be cancelled, and unlike `trio.to_thread` it never queues behind tools."""
+    token, task = trio.lowlevel.current_trio_token(), trio.lowlevel.current_task()
+    wake = partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
+    trio.lowlevel.start_thread_soon(work, wake)
+    await trio.lowlevel.wait_task_rescheduled(lambda cancel: trio.lowlevel.Abort.FAILED)
