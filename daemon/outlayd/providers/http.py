@@ -15,6 +15,7 @@ Headers = Sequence[tuple[bytes, bytes]]
 
 FAULTS = (OSError, trio.BrokenResourceError, h11.ProtocolError)
 HEAD_BYTES_MAX = 100 * 1024
+COPIED_BYTES_MAX = 100_000  # up to here, copying a body costs less than a second write
 
 
 class Connection:
@@ -34,11 +35,12 @@ class Connection:
     async def send(self, method: bytes, target: bytes, headers: Headers, body: bytes) -> bool:
         """Whether all of it left. If not, the server may still have said why."""
         http = self._http
-        data = http.send(h11.Request(method=method, target=target, headers=list(headers)))
-        data += http.send(h11.Data(body))
+        head = http.send(h11.Request(method=method, target=target, headers=list(headers)))
+        body = http.send(h11.Data(body))
         http.send(h11.EndOfMessage())
         with suppress(trio.BrokenResourceError):
-            await self._stream.send_all(data)
+            for data in [head + body] if len(body) < COPIED_BYTES_MAX else [head, body]:
+                await self._stream.send_all(data)
             return True
         http.send_failed()
         return False
