@@ -62,7 +62,7 @@ def check_commands(data):
     due = [one for one in whole if one.strip() or len(one) > LINE_BYTES_MAX]
     due += [rest] * (len(rest) > LINE_BYTES_MAX)
     with patch.object(connection, "COMMAND_BYTES_MAX", LINE_BYTES_MAX):
-        together, apart = trio.run(_answer_twice, chunks, due)
+        together, *apart = trio.run(_answers_to_each, [chunks, *([one + b"\n"] for one in due)])
     assert sorted(together) == sorted(answer for (answer,) in apart)  # others may pass a `wait`
     for text, (answer,) in zip(due, apart, strict=True):
         answer = msgspec.json.decode(answer, type=Result | Error)
@@ -79,8 +79,9 @@ def check_commands(data):
         assert len(pickle.dumps(splitter)) < 200
 
 
-async def _answer_twice(chunks, lines):
-    return await _answers(chunks), [await _answers([one + b"\n"]) for one in lines]
+async def _answers_to_each(connections):
+    """All at one depth of the stack, as that decides what is nested too deeply."""
+    return [await _answers(chunks) for chunks in connections]
 
 
 async def _answers(chunks):

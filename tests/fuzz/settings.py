@@ -3,15 +3,18 @@
 import re
 from itertools import islice, pairwise
 from pathlib import Path
-from random import Random
 
 from outlay_protocol.errors import Refusal
 from outlayd import config
 from outlayd.schedules.cron import Cron
 
 DOCS = Path(__file__).parents[2] / "docs"
-ZONES = ["UTC", "America/New_York", "Australia/Lord_Howe"]
-TIMES = [1_772_953_140, 1_793_512_740, 1_775_314_740]  # each just before clocks change
+STARTS = [
+    ("UTC", 1_772_953_140),
+    ("America/New_York", 1_772_953_140),  # before an hour that is skipped
+    ("America/New_York", 1_793_513_400),  # in an hour that has come again
+    ("Australia/Lord_Howe", 1_775_314_740),  # before clocks go back by half an hour
+]
 CRON_SCRAPS = [b"*", b",", b"-", b"/", b"#", b"L", b"LW", b" ", b"0", b"31", b"SUN", b"feb"]
 CONFIG_SCRAPS = [
     b"\n",
@@ -30,21 +33,26 @@ CONFIG_SCRAPS = [
 
 
 def cron_seeds():
-    return [b"@daily", b"0 3 * * 1-5", b"*/15 1,2 L jan-dec *", b"30 2 LW * 5L", b"0 0 */2 2 MON#5"]
+    return [
+        b"@daily",
+        b"30 1 * * 0-5",
+        b"*/15 1,2 L jan-dec *",
+        b"30 2 LW * 5L",
+        b"0 0 */2 2 MON#5",
+    ]
 
 
 def check_cron(data):
     """An expression is refused, or fires at whole minutes that are to come, in order."""
-    dice = Random(data)
-    try:
-        cron = Cron(data.decode(errors="replace")[:256], dice.choice(ZONES))  # as a command has it
-    except Refusal as refusal:
-        assert refusal.code == "bad_request" and refusal.message.isprintable()
-        return
-    now = dice.choice(TIMES)
-    firings = list(islice(cron.after(now), 4))
-    assert all(early < late and late % 60 == 0 for early, late in pairwise([now, *firings]))
-    assert 1 <= cron.daily_max <= 24 * 60
+    for zone, now in STARTS:
+        try:
+            cron = Cron(data.decode(errors="replace")[:256], zone)  # a command takes no more
+        except Refusal as refusal:
+            assert refusal.code == "bad_request" and refusal.message.isprintable()
+            return
+        firings = list(islice(cron.after(now), 4))
+        assert all(early < late and late % 60 == 0 for early, late in pairwise([now, *firings]))
+        assert 1 <= cron.daily_max <= 24 * 60
 
 
 def config_seeds():

@@ -1,5 +1,6 @@
 """When a cron expression fires."""
 
+import io
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -39,12 +40,22 @@ class Cron:
         return (at for firing in firings if (at := int(firing.timestamp())) > when)
 
 
+class _ZoneFile(io.FileIO):
+    """`zoneinfo` may read for ever at the end of a file that was cut short."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        if len(data) < (size or 0):
+            raise ValueError
+        return data
+
+
 def _zone(name: str | None) -> tzinfo:
     name = "/etc/localtime" if name is None else name.removeprefix(":") or "UTC"
     try:
         if not name.startswith("/"):
             return UTC if name == "UTC" else ZoneInfo(name)
-        with open(name, "rb") as file:
+        with _ZoneFile(name) as file:
             return ZoneInfo.from_file(file)
     except (OSError, ValueError, ZoneInfoNotFoundError):
         if name == "/etc/localtime":
