@@ -8,6 +8,7 @@ from the store, so it costs no memory and slows no one.
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from heapq import heappop, heappush
 
 import msgspec
 import trio
@@ -22,14 +23,30 @@ PAGE_EVENTS = 256
 PAGE_BYTES = 2**18
 LATEST_EVENTS = 32
 STATUS_EVERY_S = 0.1
-STATUS_S_PER_RUN = 0.0005  # a large tree's status is sent less often, at the same cost a second
+STATUS_S_PER_RUN = 0.0005
+
+
+class Pace:
+    """Statuses cost the same a second, however large the trees and however many are watched."""
+
+    def __init__(self) -> None:
+        self._due: list[float] = []  # a heap, with a time for each client that has just had one
+
+    def next_due(self, status: Status) -> float:
+        now = trio.current_time()
+        while self._due and self._due[0] <= now:
+            heappop(self._due)
+        sharers = len(self._due) + 1
+        due = now + max(STATUS_EVERY_S, len(status.runs) * STATUS_S_PER_RUN * sharers)
+        heappush(self._due, due)
+        return due
 
 
 class Feed:
     """One session's events."""
 
-    def __init__(self, store: Store, session: int, name: str) -> None:
-        self._store, self._session, self._name = store, session, name
+    def __init__(self, store: Store, pace: Pace, session: int, name: str) -> None:
+        self._store, self._pace, self._session, self._name = store, pace, session, name
         self.seq = self.stored = store.last_seq(session)
         self._version = 0  # rises whenever the session's status may have changed
         self._latest: deque[tuple[int, bytes]] = deque(maxlen=LATEST_EVENTS)
@@ -98,8 +115,7 @@ class Feed:
                     await self._for_news.park()
             else:
                 status_version, now = self._version, status()
-                interval = max(STATUS_EVERY_S, len(now.runs) * STATUS_S_PER_RUN)
-                status_due = trio.current_time() + interval
+                status_due = self._pace.next_due(now)
                 await send(self._live(StatusUpdate(now)))
 
     def _publish(self) -> None:

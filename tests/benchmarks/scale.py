@@ -1,6 +1,8 @@
 """Many live agents, many stored runs, and a kill under load."""
 
 import multiprocessing
+import os
+import signal
 import statistics
 import time
 
@@ -17,10 +19,18 @@ def listen(bench, session):
 
 
 def crowd(url):
-    with rig(url, "parallel = 64") as bench:
+    def time_a_small_tree():
+        """While the crowd is held still, as a shared machine's speed drifts."""
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(0.2)  # for the provider to answer the calls in flight
+        small.append(idle.cpu_ms(lambda: idle.run("8 8 5")) / 402)
+        os.kill(pid, signal.SIGCONT)
+        time.sleep(0.2)  # and for the crowd to read those answers
+
+    with rig(url, "parallel = 64") as bench, rig(url, "parallel = 64") as idle:
         bench.warm_up()
-        small = statistics.median(bench.cpu_ms(lambda: bench.run("8 8 5")) / 402 for _ in range(3))
-        alone = median_ms(lambda: bench.run("2 1"), 5)
+        idle.warm_up()
+        pid, small, alone = bench.status.pid, [], median_ms(lambda: bench.run("2 1"), 5)
         before = bench.status.cpu_ms
         trees = [bench.begin(f"{HELPERS} {TURNS}") for _ in range(TREES)]
         listeners = [
@@ -35,13 +45,15 @@ def crowd(url):
         while bench.status.live_trees > TREES // 2:
             trips.append(elapsed_ms(lambda: bench.call(ask)))
             time.sleep(0.02)
+            if len(trips) % 100 == 0:
+                time_a_small_tree()
         for tree in trees:
             bench.wait(tree)
         per_turn = (bench.status.cpu_ms - before) / (TREES * (2 + HELPERS * (TURNS + 1)))
         for listener in listeners:
             listener.kill()
     rows = [
-        ["CPU a turn in one tree of 73, ms", small],
+        ["CPU a turn in one tree of 73, ms", statistics.mean(small)],
         ["CPU a turn in the crowd, ms", per_turn],
         [f"status round trip, median of {len(trips)}, ms", statistics.median(trips)],
         ["status round trip, 99th percentile, ms", statistics.quantiles(trips, n=100)[98]],

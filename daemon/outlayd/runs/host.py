@@ -8,6 +8,7 @@ import msgspec
 import trio
 
 from outlay_protocol.paths import Home
+from outlayd.events import Pace
 from outlayd.ledger.ledger import Ledger
 from outlayd.providers.messages import Prefix
 from outlayd.providers.transport import Transport
@@ -23,6 +24,7 @@ class Host:
         self.environment = environment  # the daemon's own: only ever a source of the same key
         self.ledger = Ledger(store, slots=8)
         self.transport = Transport()
+        self.pace = Pace()
         self.notifier = Notifier(store, home.config)
         self.hidden = tuple(p.resolve() for p in (home.config, home.state, home.socket.parent))
         self.draining = False

@@ -20,7 +20,7 @@ class Session:
         self.name = name_of("session", record.id)
         self.account = host.ledger.account(record.account, Account)
         self.pool = host.ledger.account(record.pool, Pool)
-        self.feed = Feed(host.store, record.id, self.name)
+        self.feed = Feed(host.store, host.pace, record.id, self.name)
         self.trees: list[Tree] = []  # the live one, then those queued behind it
         self.waiters = trio.lowlevel.ParkingLot()  # for a tree to end, or to need a person
 
