@@ -17,7 +17,8 @@ from outlayd.store.writer import Statement, Writer
 T = TypeVar("T")
 Table = Literal["accounts", "sessions", "trees", "runs", "questions", "schedules", "notices"]
 KEYS_KEPT_S = 7 * 86_400
-CACHE_KIB = 512  # for each connection; the system's page cache does the rest
+WRITER_CACHE_KIB = 4096  # the pages that a hundred busy trees keep changing
+READER_CACHE_KIB = 512  # every commit empties it
 
 
 class CallRow(NamedTuple):
@@ -57,8 +58,8 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._database = open_database(path)
         self._reader = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY)
-        for connection in (self._database, self._reader):
-            connection.pragma("cache_size", -CACHE_KIB)
+        self._database.pragma("cache_size", -WRITER_CACHE_KIB)
+        self._reader.pragma("cache_size", -READER_CACHE_KIB)
         self._read = self._reader.execute
         self._counters: dict[str, int] = dict(self._read("select name, last from counters"))
         self.writer = Writer(self._database)
