@@ -146,7 +146,7 @@ def load(path: Path) -> Config:
 
 def parse(text: str, path: Path) -> Config:
     try:
-        tables = tomllib.loads(text, parse_float=lambda digits: f"{Decimal(digits):f}"[:80])
+        tables = tomllib.loads(text, parse_float=_plain)
         _refuse_unknown_keys(tables, Config, "")
         config = msgspec.convert(tables, Config)
         _check_amounts(config)
@@ -156,9 +156,17 @@ def parse(text: str, path: Path) -> Config:
         ) from None
     except (msgspec.ValidationError, Refusal) as error:
         raise Refusal("bad_config", f"{path}: {str(error).replace('`$.', '`')}") from None
+    except (ValueError, ArithmeticError):
+        raise Refusal("bad_config", f"{path}: a number has too many digits") from None
     except RecursionError:
         raise Refusal("bad_config", f"{path}: it is nested too deeply") from None
     return config
+
+
+def _plain(digits: str) -> str:
+    """With no exponent, unless that would be too long for any amount."""
+    number = Decimal(digits)
+    return (f"{number:f}" if abs(number.adjusted()) < 80 else digits)[:80]
 
 
 def _unquoted_amount(text: str, error: str) -> str:

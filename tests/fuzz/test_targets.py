@@ -11,6 +11,7 @@ from tests.fuzz.mutations import spoiled
 from tests.fuzz.targets import TARGETS
 
 ROUNDS = 1000
+TOKYO = Path("/usr/share/zoneinfo/Asia/Tokyo")
 HARD_TO_FIND = {
     "amounts": [b"9" * 2000],
     "streams": [
@@ -25,9 +26,7 @@ HARD_TO_FIND = {
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_a_targets_invariants_hold(name, request):
-    if name == "config":
-        request.applymarker(pytest.mark.xfail(reason="a huge number raises", strict=True))
+def test_a_targets_invariants_hold(name):
     target, dice = TARGETS[name], Random(1)
     seeds = target.seeds()
     spoilt = [spoiled(dice.choice(seeds), dice, target.scraps) for _ in range(ROUNDS)]
@@ -40,7 +39,9 @@ def test_a_targets_invariants_hold(name, request):
 
 
 def test_a_zone_file_that_is_cut_at_any_byte_is_refused(tmp_path):
-    whole, path = Path("/usr/share/zoneinfo/Asia/Tokyo").read_bytes(), tmp_path / "zone"
+    if not TOKYO.exists():
+        pytest.skip("the system has no time zone data")
+    whole, path = TOKYO.read_bytes(), tmp_path / "zone"
     for end in range(len(whole)):
         path.write_bytes(whole[:end])
         with pytest.raises(Refusal, match="not a zone"):

@@ -9,7 +9,7 @@ import trio
 from outlay import DaemonUnavailable, Refused
 from outlay_protocol import commands, events
 from outlay_protocol.framing import COMMAND_BYTES_MAX
-from outlayd.server import connection, daemon
+from outlayd.server import connection, daemon, dispatch
 from tests.providers import wire
 from tests.support.provider import fan_out, say
 from tests.support.raw import Raw
@@ -114,6 +114,17 @@ async def test_a_line_with_no_end_is_refused_before_it_ends_and_is_not_kept(worl
     assert peak < 2 * COMMAND_BYTES_MAX
     assert (await raw.read())["code"] == "line_too_long"
     assert (await raw.ask(b'\n{"type":"get_daemon_status"}'))["type"] == "result"
+
+
+@pytest.mark.parametrize("field", [b"type", b"id", b"unknown"])
+def test_a_field_that_is_refused_is_not_first_built(field):
+    text = b'{"type":"stop","%s":[%s[]]}' % (field, b"[]," * 500_000)
+    tracemalloc.start()
+    try:
+        assert dispatch.decode(text).code == "bad_request"
+        assert tracemalloc.get_traced_memory()[1] < 2 * len(text)
+    finally:
+        tracemalloc.stop()
 
 
 async def test_a_roots_words_stream_before_its_reply_ends(world):

@@ -28,7 +28,7 @@ from outlayd.store.migrations import damage
 
 
 class _Head(Struct):
-    type: object = None
+    type: Raw = Raw()  # not built, as it may be megabytes of lists
     id: str | int | None = None
 
 
@@ -37,11 +37,12 @@ def decode(line: bytes) -> Command[Any] | Error:
     try:
         head = msgspec.json.decode(line, type=_Head)
         id_ = head.id
-        if not isinstance(head.type, str):
+        if not bytes(head.type).startswith(b'"'):
             return Error(id_, "bad_request", "a command needs a `type`")
-        kind = command_table().get(head.type)
+        tag = msgspec.json.decode(head.type, type=str)
+        kind = command_table().get(tag)
         if kind is None:
-            message = f"no command {head.type[:80]!r} in protocol revision {REVISION}"
+            message = f"no command {tag[:80]!r} in protocol revision {REVISION}"
             return Error(id_, "unknown_command", message)
         command: Command[Any] = msgspec.json.decode(line, type=kind)
         return command
