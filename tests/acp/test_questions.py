@@ -7,7 +7,7 @@ import pytest
 from outlay.acp import content
 from outlay.display.cards import PAUSE_TITLE
 from outlay_protocol import commands
-from outlayd.tools.base import clipped
+from outlayd.tools.base import cut_output
 from outlayd.tools.diffs import unified
 from tests.acp.editor import Failed
 from tests.support.provider import call, delegate, fan_out, say, use
@@ -150,5 +150,5 @@ def test_each_hunk_is_a_diff_and_a_cut_one_is_text():
         ("line 18\nline 19\n-- end", "line 18\nline 19\n-- END"),
     ]
     assert shown["locations"] == [{"path": "/src/a.txt", "line": 4}]
-    (cut,) = content.of_diff(clipped(change, 70), "/src")["content"]
+    (cut,) = content.of_diff(cut_output(change, 70), "/src")["content"]
     assert cut["content"]["text"].startswith("```diff\n")
