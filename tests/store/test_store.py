@@ -74,6 +74,22 @@ async def test_a_database_that_cannot_be_used_is_refused_untouched(cold, make, t
     assert cold.home.database.read_bytes() == before
 
 
+@pytest.mark.parametrize("table", ["recent", "sqlite_autoindex_named_1"], ids=["written", "read"])
+async def test_damage_that_is_met_later_is_refused_until_the_file_is_restored(cold, table):
+    path = cold.home.database
+    with contextlib.closing(open_database(path)) as database:
+        page = database.execute("select rootpage from sqlite_schema where name = ?", (table,)).get
+    sound = path.read_bytes()
+    path.write_bytes(sound[: (page - 1) * 4096] + b"\xff" * 4096 + sound[page * 4096 :])
+    for command in (["run", "go"], ["inbox"]):
+        before, done = path.read_bytes(), await cold.outlay(*command)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+        assert f"{path} is damaged" in done.stderr
+    assert (path.read_bytes(), cold.provider.turns) == (before, [])
+    path.write_bytes(sound)
+    assert (await cold.outlay("run", "go")).stdout == "done\n"
+
+
 async def test_a_full_disk_sends_nothing_says_why_and_recovers(world, monkeypatch):
     monkeypatch.setattr(writer, "RETRY_S", 0.01)
     database = world.daemon.sessions.host.store.writer._database

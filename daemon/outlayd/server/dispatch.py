@@ -24,7 +24,7 @@ from outlay_protocol.framing import Error, Result
 from outlay_protocol.status import Status
 from outlayd.runs.host import Host
 from outlayd.server.handlers import Handlers
-from outlayd.store.migrations import damage
+from outlayd.store import damage
 
 
 class _Head(Struct):
@@ -69,7 +69,7 @@ class Dispatcher:
             return Error(command.id, refusal.code, refusal.message)
         except Exception as error:  # noqa: BLE001 - the top of a task
             structlog.get_logger().exception("command failed", command=tag_of(type(command)))
-            if damaged := damage(error, self._host.home.database):
+            if damaged := damage.found(error, self._host.home.database):
                 return Error(command.id, damaged.code, damaged.message)
             message = f"internal error ({type(error).__name__}); see {self._host.home.log}"
             return Error(command.id, "internal", message)

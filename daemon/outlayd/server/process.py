@@ -21,7 +21,7 @@ from outlay_protocol import __version__
 from outlay_protocol.errors import Refusal
 from outlay_protocol.paths import Home
 from outlayd.server.daemon import Daemon
-from outlayd.store.migrations import damage
+from outlayd.store import damage
 
 LOG_BYTES_MAX = 5 * 2**20
 LOGS_KEPT = 3
@@ -50,7 +50,8 @@ def main(home: Home, *, foreground: bool) -> int:
         return 1
     except Exception as error:  # noqa: BLE001 - the top of the process
         structlog.get_logger().exception("daemon failed")
-        print(damage(error, home.database) or f"internal error; see {home.log}", file=sys.stderr)
+        cause = damage.found(error, home.database) or f"internal error; see {home.log}"
+        print(cause, file=sys.stderr)
         return 1
     return 0
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import apsw
 
 from outlay_protocol.errors import Refusal
+from outlayd.store import damage
 
 APPLICATION_ID = 0x4F544C59  # "OTLY"
 
@@ -75,6 +76,7 @@ def open_database(path: Path, migrations: Sequence[str] = MIGRATIONS) -> apsw.Co
                 f"{path} was written by a newer Outlay (format {version}; this one reads up to "
                 f"{len(migrations)}): upgrade Outlay",
             )
+        damage.check_if_marked(database, path)
         database.set_busy_timeout(2000)
         database.pragma("journal_mode", "wal")
         database.pragma("synchronous", "full")
@@ -87,14 +89,5 @@ def open_database(path: Path, migrations: Sequence[str] = MIGRATIONS) -> apsw.Co
                 database.pragma("user_version", number)
     except apsw.Error as error:
         cannot_open = Refusal("storage", f"cannot open {path}: {error}")
-        raise damage(error, path) or cannot_open from None
+        raise damage.found(error, path) or cannot_open from None
     return database
-
-
-def damage(error: BaseException, path: Path) -> Refusal | None:
-    """If that is what the error shows. Looking for it beforehand would mean reading everything."""
-    if isinstance(error, BaseExceptionGroup):
-        return next(filter(None, (damage(inner, path) for inner in error.exceptions)), None)
-    if isinstance(error, apsw.CorruptError | apsw.NotADBError):
-        return Refusal("storage", f"{path} is damaged ({error}); restore it or move it aside")
-    return None

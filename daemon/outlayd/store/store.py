@@ -6,11 +6,12 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import apsw
 from msgspec.json import decode, encode
 
+from outlayd.store import damage
 from outlayd.store.migrations import open_database
 from outlayd.store.writer import Statement, Writer
 
@@ -60,15 +61,26 @@ class Store:
         self._reader = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY)
         self._database.pragma("cache_size", -WRITER_CACHE_KIB)
         self._reader.pragma("cache_size", -READER_CACHE_KIB)
-        self._read = self._reader.execute
-        self._counters: dict[str, int] = dict(self._read("select name, last from counters"))
         self.writer = Writer(self._database)
+        self._counters: dict[str, int] = dict(self._read("select name, last from counters"))
         self.commit = self.writer.commit
         self._write = self.writer.write
 
     def close(self) -> None:
         self._reader.close()
         self._database.close()
+
+    def _read(self, sql: str, *values: Any) -> Iterator[Any]:
+        try:
+            yield from self._reader.execute(sql, values)
+        except damage.SIGNS as error:
+            self.writer.give_up(error)
+            raise
+
+    def _value(self, sql: str, *values: Any) -> Any:
+        """Of a query for one column of at most one row."""
+        rows = list(self._read(sql, *values))
+        return rows[0][0] if rows else None
 
     def next_id(self, name: str) -> int:
         """An id is never used twice, even after its row is deleted."""
@@ -83,7 +95,7 @@ class Store:
         self.writer.write_latest((table, id_), partial(_upsert, table, id_, owner, record))
 
     def get(self, table: Table, id_: int, kind: type[T]) -> T | None:
-        body = self._read(f"select body from {table} where id = ?", (id_,)).get
+        body = self._value(f"select body from {table} where id = ?", id_)
         return None if body is None else decode(body, type=kind)
 
     def require(self, table: Table, id_: int, kind: type[T]) -> T:
@@ -93,15 +105,15 @@ class Store:
         return record
 
     def owned_by(self, table: Table, owner: int, kind: type[T]) -> list[T]:
-        rows = self._read(f"select body from {table} where owner = ? order by id", (owner,))
+        rows = self._read(f"select body from {table} where owner = ? order by id", owner)
         return [decode(body, type=kind) for (body,) in rows]
 
     def all(self, table: Table, kind: type[T], *, latest: int = -1) -> list[T]:
-        rows = self._read(f"select body from {table} order by id desc limit ?", (latest,))
+        rows = self._read(f"select body from {table} order by id desc limit ?", latest)
         return [decode(body, type=kind) for (body,) in rows][::-1]
 
     def count(self, table: Table) -> int:
-        return int(self._read(f"select count(*) from {table}").get)
+        return int(self._value(f"select count(*) from {table}"))
 
     def remove(self, table: Table, id_: int) -> None:
         statement = f"delete from {table} where id = ?", (id_,)
@@ -114,7 +126,7 @@ class Store:
         self._write("replace into named values (?, ?)", name, encode(record))
 
     def get_named(self, name: str, kind: type[T]) -> T | None:
-        body = self._read("select body from named where name = ?", (name,)).get
+        body = self._value("select body from named where name = ?", name)
         return None if body is None else decode(body, type=kind)
 
     # The first result of each command that carried a key
@@ -128,8 +140,8 @@ class Store:
 
     def get_result(self, key: str) -> tuple[str, bytes] | None:
         """The command's digest, and its result."""
-        row = self._read("select digest, result from keys where key = ?", (key,)).get
-        return (row[0], zlib.decompress(row[1])) if row else None
+        rows = list(self._read("select digest, result from keys where key = ?", key))
+        return (rows[0][0], zlib.decompress(rows[0][1])) if rows else None
 
     # Sessions and trees
 
@@ -137,9 +149,9 @@ class Store:
         self._write("replace into recent values (null, ?, ?)", session, directory)
 
     def recent_sessions(self, directory: str | None, limit: int) -> list[int]:
-        where = "" if directory is None else "where directory = :directory"
-        sql = f"select session from recent {where} order by place desc limit :limit"
-        return [row[0] for row in self._read(sql, {"directory": directory, "limit": limit})]
+        where = "" if directory is None else "where directory = ?1"
+        sql = f"select session from recent {where} order by place desc limit ?2"
+        return [row[0] for row in self._read(sql, directory, limit)]
 
     def set_live(self, tree: int, live: bool) -> None:
         sql = "insert into live_trees values (?)" if live else "delete from live_trees where id = ?"
@@ -170,7 +182,7 @@ class Store:
     def entries(self, conversation: int, *, from_last: bytes | None = None) -> list[bytes]:
         """All of them, or from the last one that starts with these bytes."""
         sql, bodies = "select body from entries where conversation = ? order by id desc", []
-        for (body,) in self._read(sql, (conversation,)):
+        for (body,) in self._read(sql, conversation):
             bodies.append(body)
             if from_last and body.startswith(from_last):
                 break
@@ -178,7 +190,7 @@ class Store:
 
     def count_entries(self, conversation: int) -> int:
         sql = "select count(*) from entries where conversation = ?"
-        return int(self._read(sql, (conversation,)).get)
+        return int(self._value(sql, conversation))
 
     def copy_session(self, source: int, target: int, entries: int, events: int) -> None:
         """The first so many of each."""
@@ -193,11 +205,11 @@ class Store:
         self._write("insert into events values (?, ?, ?)", session, seq, body)
 
     def last_seq(self, session: int) -> int:
-        return self._read("select max(seq) from events where session = ?", (session,)).get or 0
+        return self._value("select max(seq) from events where session = ?", session) or 0
 
     def events(self, session: int, after: int, until: int) -> Iterator[tuple[int, bytes]]:
         sql = "select seq, body from events where session = ? and seq > ? and seq <= ? order by seq"
-        return self._read(sql, (session, after, until))
+        return self._read(sql, session, after, until)
 
     # Model calls
 
@@ -205,10 +217,10 @@ class Store:
         self._write("replace into calls values (?,?,?,?,?,?,?,?,?,?,?,?)", *call)
 
     def last_call(self, tree: int) -> int:
-        return self._read("select max(id) from calls where tree = ?", (tree,)).get or 0
+        return self._value("select max(id) from calls where tree = ?", tree) or 0
 
     def open_calls(self, tree: int) -> list[CallRow]:
-        rows = self._read("select * from calls where tree = ? and state = 'open'", (tree,))
+        rows = self._read("select * from calls where tree = ? and state = 'open'", tree)
         return [CallRow(*row) for row in rows]
 
     def tallies(self, tree: int) -> Iterator[tuple[int, str, Tally]]:
@@ -219,7 +231,7 @@ class Store:
                 sum(tokens * (state = 'estimated')), sum(nanos * (state = 'estimated'))
             from calls where tree = ? and state != 'open' group by run, cause order by min(id)
         """
-        return ((run, cause, Tally(*sums)) for run, cause, *sums in self._read(sql, (tree,)))
+        return ((run, cause, Tally(*sums)) for run, cause, *sums in self._read(sql, tree))
 
 
 def _upsert(table: Table, id_: int, owner: int | None, record: object) -> Statement:

@@ -39,6 +39,7 @@ class Writer:
     def __init__(self, database: apsw.Connection) -> None:
         self.trouble: str | None = None  # why the last commit failed
         self._database = database
+        self._fatal: Exception | None = None
         self._batch = _Batch()
         self._committing: _Batch | None = None
         self._idle = trio.lowlevel.ParkingLot()
@@ -67,6 +68,11 @@ class Writer:
         elif self._committing is not None:
             await self._committing.done.park()
 
+    def give_up(self, error: Exception) -> None:
+        """Nothing more is written, and `run` raises the error."""
+        self._fatal = error
+        self._hurry()
+
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._hurry_lingerers)
@@ -74,6 +80,8 @@ class Writer:
                 if not self._batch.urgent:
                     await self._wanted.park()
                 await trio.lowlevel.checkpoint_if_cancelled()
+                if self._fatal:
+                    raise self._fatal
                 await self._commit_batch()
 
     async def _hurry_lingerers(self) -> None:
