@@ -178,6 +178,7 @@ async def test_a_sleep_outlasts_a_restart(wall_clock, world):
         ("x = 1\n\n1 / 0", "line 3: ZeroDivisionError"),
         ("\nopen('f0.txt').read()", "line 2: PermissionError"),
         ("try:\n    1 / 0\nexcept KeyError:\n    pass", "`try` of lines 1 to 4: ZeroDivision"),
+        ("raise OSError('NotADirectoryError')", "OSError: NotADirectoryError"),
         ("import socket", "line 1: ModuleNotFoundError"),
         ("import time\ntime.time()", "line 2: RuntimeError"),
         ("import random\nrandom.random()", "line 2: RuntimeError"),

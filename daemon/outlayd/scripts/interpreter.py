@@ -113,7 +113,7 @@ class Interpreter:
     ) -> monty.SyncSnapshot | Ended | None:
         try:
             name, arguments = at.args
-            text = msgspec.json.encode(arguments)
+            text = msgspec.json.encode(_with_sets_sorted(arguments))
         except (TypeError, ValueError, RecursionError) as error:
             return at.resume({"exc_type": "TypeError", "message": f"bad argument: {error}"})
         call = HostCall(self._calls, str(name), text.decode(), zlib.crc32(text))
@@ -123,8 +123,8 @@ class Interpreter:
         outcome = self._outcomes.get(call.number)
         if outcome is None:
             calls.append(call)
-        elif outcome.mark != call.mark:
-            return _DIVERGED
+        elif outcome.mark not in (call.mark, zlib.crc32(msgspec.json.encode(arguments))):
+            return _DIVERGED  # the second is the mark in journals that did not sort sets
         answer: monty.ExternalResult
         if name in _AWAITED:
             self._futures[call.number], answer = at.call_id, {"future": ...}
@@ -145,6 +145,18 @@ class Interpreter:
             if future is not None and future in at.pending_call_ids:
                 return at.resume({future: _external(entry)})
         return None
+
+
+def _with_sets_sorted(value: Any) -> Any:
+    """A set's order differs between daemons. msgspec would sort dicts too, and so change marks."""
+    match value:
+        case dict():
+            return {key: _with_sets_sorted(one) for key, one in value.items()}
+        case list() | tuple():
+            return [_with_sets_sorted(one) for one in value]
+        case set() | frozenset():
+            return sorted(map(_with_sets_sorted, value), key=repr)
+    return value
 
 
 def _external(entry: Settled) -> monty.ExternalSettledResult:
@@ -172,9 +184,10 @@ def _result(value: Any) -> Ended:
 
 
 def _failure(error: monty.MontyRuntimeError | monty.MontySyntaxError, source: str) -> Ended:
-    told = error.display("type-msg")[:2000]
-    text = told.replace(prelude.EXHAUSTED, "BudgetExhausted", 1)
-    if told.startswith("TimeoutError: feed"):
+    text = error.display("type-msg")[:2000]
+    if exhausted := text.startswith(prelude.EXHAUSTED):
+        text = text.replace(prelude.EXHAUSTED, "BudgetExhausted", 1)
+    elif text.startswith("TimeoutError: feed"):
         text = f"TimeoutError: a script may use at most {CPU_S} s of CPU time"
     if frames := [frame for frame in error.traceback() if frame.filename == _SCRIPT_FILE]:
         line, code = frames[-1].line, (frames[-1].source_line or "").strip()[:200]
@@ -182,7 +195,7 @@ def _failure(error: monty.MontyRuntimeError | monty.MontySyntaxError, source: st
             text = f"in the `try` of lines {around.lineno} to {around.end_lineno}: {text}"
         else:
             text = f"line {line}: {text}\n    {code}"
-    return Ended(text, failed=True, exhausted=told.startswith(prelude.EXHAUSTED))
+    return Ended(text, failed=True, exhausted=exhausted)
 
 
 def _try_handling_at(line: int, source: str) -> ast.Try | None:

@@ -12,7 +12,7 @@ class HostCall(NamedTuple):
     number: int  # counts the script's calls
     name: str
     arguments: str  # a JSON object
-    mark: int  # a checksum of the two, by which a replay knows that it took the same path
+    mark: int  # a checksum of the arguments, by which a replay knows that it took the same path
 
 
 class Settled(Struct, tag="settled", omit_defaults=True):
