@@ -10,6 +10,7 @@ import pytest
 
 pytestmark = pytest.mark.usefixtures("needs_sandbox")
 PYTHON = sys._base_executable
+GIT = "git -c user.name=n -c user.email=n@example.com"
 
 
 @pytest.fixture
@@ -90,7 +91,7 @@ async def test_a_venv_under_home_works(agent, home):
 
 
 async def test_git_commits_but_its_hooks_and_config_stay(agent, repository):
-    commit = "touch a && git add a && git -c user.name=n -c user.email=n@example.com commit -qm m"
+    commit = f"touch a && git add a && {GIT} commit -qm m"
     assert await agent.text("shell", command=commit) == "[Exit status 0]"
     config = (repository / "config").read_text()
     shutil.rmtree(repository / "hooks")
@@ -106,6 +107,39 @@ async def test_git_commits_but_its_hooks_and_config_stay(agent, repository):
     await agent.call("shell", command="echo ../elsewhere > .git/commondir")
     assert not (repository / "commondir").exists()
     assert (repository / "config").read_text() == config
+
+
+@pytest.fixture
+def checkouts(agent, repository):
+    """A repository and its linked work tree, under a folder that the sandbox makes private."""
+    script = f"""
+        git init -q main && cd main && mkdir sub && echo a > sub/f && echo a > top && git add .
+        {GIT} commit -qm first && git worktree add -q ../linked
+        echo b | tee sub/f ../linked/sub/f ../beside
+    """
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        subprocess.run(
+            ["sh", "-ec", script], cwd=scratch, env=agent.workspace.environment, check=True
+        )
+        yield Path(scratch).resolve()
+
+
+@pytest.mark.parametrize("directory", ["main/sub", "linked", "linked/sub"])
+async def test_a_repository_outside_the_directory_is_read_only(agent, checkouts, directory):
+    agent = agent.but(directory=checkouts / directory)
+    reading = "git status --porcelain && git diff --name-only && git log --format=%s"
+    assert await agent.text("shell", command=reading) == " M sub/f\nsub/f\nfirst\n[Exit status 0]"
+    assert "Read-only file system" in await agent.text("shell", command=f"{GIT} commit -am second")
+    await agent.call("shell", command=f"echo b > {checkouts}/main/top")
+    assert (checkouts / "main/top").read_text() == "a\n"
+    assert await fails(agent, f"cat {checkouts}/beside")
+
+
+async def test_a_git_file_opens_no_repository_that_does_not_name_it(agent, checkouts):
+    (checkouts / "other").mkdir()
+    agent = agent.but(directory=checkouts / "other")
+    assert not await fails(agent, "echo gitdir: ../main/.git/worktrees/linked > .git")
+    assert await fails(agent, "cat ../main/.git/HEAD")
 
 
 async def test_hooks_that_are_a_link_stay_too(agent, repository, put):

@@ -96,7 +96,7 @@ def _in_order(mounts: dict[str, list[str]]) -> list[str]:
 
 
 def _opened(workspace: Workspace) -> list[str]:
-    """The machine, the private folders, the toolchains that they would cover, and the directory."""
+    """The machine, the private folders, what they would cover but is needed, and the directory."""
     directory, environment = str(workspace.directory), workspace.environment
 
     def reals(*named: str | None) -> list[str]:
@@ -114,7 +114,7 @@ def _opened(workspace: Workspace) -> list[str]:
     ]
     venvs = [os.path.dirname(p) for p in search_path if os.path.exists(f"{p}/../pyvenv.cfg")]
     mounts = _MACHINE | {folder: ["--tmpfs", folder] for folder in private}
-    for kept in reals(environment.get("HOME"), *venvs, *search_path):
+    for kept in reals(environment.get("HOME"), *venvs, *search_path, *_repositories(workspace)):
         if covered(kept) and not paths.within(kept, directory):
             mounts[kept] = ["--ro-bind-try", kept, kept]
     mounts[directory] = ["--bind", directory, directory]
@@ -124,6 +124,29 @@ def _opened(workspace: Workspace) -> list[str]:
         *("--setenv", "TMPDIR", "/tmp"),
         *("--setenv", "XDG_CACHE_HOME", "/tmp/cache"),  # go and uv fail if they cannot write it
     ]
+
+
+def _repositories(workspace: Workspace) -> Iterator[str]:
+    """The work trees that the directory is in, and the repository of any that is a linked one."""
+    directory = workspace.directory
+    for git in (top / ".git" for top in (directory, *directory.parents)):
+        if os.path.exists(git):
+            yield str(git.parent)
+        with suppress(OSError, ValueError):
+            entry = _pointed_at(git)
+            # A command may have written the pointer, but not the one that points back.
+            if (
+                entry.parent.name == "worktrees"
+                and not entry.is_relative_to(directory)
+                and _pointed_at(entry / "gitdir") == git
+            ):
+                yield str(entry.parent.parent)
+
+
+def _pointed_at(pointer: Path) -> Path:
+    with paths.open_regular(str(pointer)) as file:
+        named = os.fsdecode(file.read(4096)).removeprefix("gitdir: ").rstrip("\r\n")
+    return Path(os.path.realpath(pointer.parent / named))
 
 
 def _guarded(workspace: Workspace, held: Callable[[Path], str]) -> list[str]:
