@@ -12,13 +12,17 @@ from outlayd.tools.table import BUILT_IN
 class Agent:
     """Calls tools as a conversation does, remembering the files it has seen."""
 
-    def __init__(self, workspace):
+    def __init__(self, workspace, exact=False):
         self.workspace = workspace
+        self.exact = exact
         self.seen = {}
 
     @property
     def context(self):
-        return Context(self.workspace, "r_1", dict(self.seen))
+        return Context(self.workspace, "r_1", dict(self.seen), self.exact)
+
+    def as_script(self):
+        return Agent(self.workspace, exact=True)
 
     def but(self, **changes):
         return Agent(replace(self.workspace, **changes))

@@ -11,7 +11,7 @@ import trio
 from outlay_protocol.errors import Refusal
 from outlayd import config
 from outlayd.config import McpConfig
-from outlayd.tools.base import OUTPUT_BYTES_MAX
+from outlayd.tools.base import EXACT_BYTES_MAX, OUTPUT_BYTES_MAX
 from outlayd.tools.mcp import open_servers
 
 SERVER = str(Path(__file__).with_name("sample_mcp_server.py"))
@@ -46,6 +46,14 @@ async def test_a_server_over_stdio(agent, home, monkeypatch, capfd):
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid), 0)
     assert "noise" not in capfd.readouterr().err
+
+
+async def test_a_script_gets_a_whole_result_or_an_error(agent):
+    script = agent.as_script()
+    async with open_servers({"my": over_stdio()}, agent.workspace) as opened:
+        repeat = opened.tools["my__repeat"]
+        assert await script.text(repeat, text="x", times=100_000) == "x" * 100_000
+        assert "too large" in await script.refusal(repeat, text="x", times=EXACT_BYTES_MAX + 1)
 
 
 async def test_a_server_over_http_and_servers_that_die(agent):

@@ -47,6 +47,11 @@ async def test_a_range_of_lines(agent, put):
     assert "start <= end" in await agent.refusal("read_file", path="f", start=3, end=2)
 
 
+async def test_a_range_of_lines_that_end_in_cr_is_refused_with_the_cause(agent, put):
+    put("f", "1\r2\r3\r")
+    assert "CR alone" in await agent.refusal("read_file", path="f", start=2)
+
+
 @pytest.mark.parametrize(
     "content",
     ["".join(f"línea {n}\r\n" for n in range(9000)), "a\n" + "€" * 30_000 + "\nb\n"],

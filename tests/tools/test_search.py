@@ -126,3 +126,12 @@ async def test_a_search_that_is_stuck_ends(agent, project, monkeypatch):
     os.mkfifo(project / ".ignore")
     with trio.fail_after(10):
         assert "Gave up" in await agent.refusal("search", pattern="x")
+
+
+async def test_a_search_says_so_when_only_the_number_of_files_cut_it(agent, put):
+    for n in range(1001):
+        put(f"{n:04}", "x\n")
+    found = await agent.text("search", pattern="x")
+    assert found.endswith(
+        "0999\n1:x\n[Cut. Files that match: 1001. Narrow the pattern, path or glob]"
+    )

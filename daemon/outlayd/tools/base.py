@@ -50,10 +50,14 @@ class Context:
         return EXACT_BYTES_MAX if self.exact else OUTPUT_BYTES_MAX
 
     def cut(self, remark: str) -> str:
-        """What follows a result that was too long."""
+        """What follows a result that was too long. For a script it is an error."""
         if self.exact:
             raise ToolError(f"The result is too large. {remark}")
         return remark
+
+    def empty(self, remark: str) -> str:
+        """What stands for a result with nothing in it."""
+        return "" if self.exact else remark
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,13 +70,15 @@ class Tool:
     run: Callable[[Context, Any], Awaitable[Output]]  # raises ToolError
 
 
-def schema_of(arguments: type[Struct]) -> Raw:
+def _schema_of(arguments: type[Struct]) -> Raw:
     """A struct's JSON Schema, without the parts that would only cost tokens."""
     schema = msgspec.json.schema_components([arguments])[1][arguments.__name__]
     kept = {key: schema[key] for key in ("type", "properties", "required")}
     for field in kept["properties"].values():
         if field.get("default", ...) is None:
             del field["default"]
+        if "anyOf" in field:  # that it may be left out, `required` already says
+            field.update(next(kind for kind in field.pop("anyOf") if kind["type"] != "null"))
     return Raw(msgspec.json.encode(kept))
 
 
@@ -95,12 +101,7 @@ def built_in(
     effect: Effect,
     run: Callable[[Context, Any], Awaitable[Output]],
 ) -> Tool:
-    schema = msgspec.json.decode(schema_of(arguments))
-    for field in schema["properties"].values():
-        if "anyOf" in field:  # that it may be left out, `required` already says
-            field.update(next(kind for kind in field.pop("anyOf") if kind["type"] != "null"))
-    parameters = Raw(msgspec.json.encode(schema))
-    return Tool(name, description, parameters, effect, parser_of(arguments), run)
+    return Tool(name, description, _schema_of(arguments), effect, parser_of(arguments), run)
 
 
 def printable(text: str) -> str:

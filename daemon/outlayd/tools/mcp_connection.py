@@ -103,7 +103,7 @@ class Connection:
             for name in sorted(wanted - missing)
         ]
 
-    async def _call(self, client: Client, name: str, _: Context, arguments: Any) -> Output:
+    async def _call(self, client: Client, name: str, context: Context, arguments: Any) -> Output:
         timeout_s = self._config.timeout_s
         with trio.move_on_after(timeout_s):
             try:
@@ -113,7 +113,10 @@ class Connection:
             text = "\n".join(map(_text_of, result.content))
             if not text and result.structured_content is not None:
                 text = msgspec.json.encode(result.structured_content).decode()
-            return Output(cut_output(text or "[No output]"), is_error=result.is_error)
+            if context.exact and len(text.encode(errors="replace")) > context.bytes_max:
+                raise ToolError("The result is too large. The tool ran.")
+            text = cut_output(text or context.empty("[No output]"), context.bytes_max)
+            return Output(text, is_error=result.is_error)
         raise ToolError(f"MCP server {self.name} gave no answer in {timeout_s} s.")
 
     def _explain(self, cause: BaseException | str) -> str:

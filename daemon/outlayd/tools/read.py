@@ -73,11 +73,14 @@ def _window(context: Context, file: BinaryIO, arguments: ReadFile) -> str:
     if file.read(3) != codecs.BOM_UTF8:
         file.seek(0)
     if file.tell() == size:
-        return "" if context.exact else EMPTY
+        return context.empty(EMPTY)
     _pass_lines(file, start - 1)
     offset = file.seek(skip, os.SEEK_CUR)
     data = file.read(context.bytes_max)
     if not data:
+        file.seek(0)
+        if b"\r" in (top := file.read(context.bytes_max)) and b"\n" not in top and start > 1:
+            raise ToolError(f"{arguments.path} ends its lines in CR alone, so read it as one line.")
         raise ToolError(f"{arguments.path} ends before that.")
 
     lines = data.count(b"\n")

@@ -21,7 +21,7 @@ from outlayd.tools.ripgrep import regex_of, ripgrep
 FILES_MAX = 1000
 EXACT_FILES_MAX = 100_000
 TIMEOUT_S = 30
-_OPEN_FILES_MAX = 32
+_OPEN_FILES_MAX = 128
 _batches = trio.CapacityLimiter(4)  # or many searches at once would use up the file descriptors
 _LINES = ("--threads=1", "--null", "--heading", "--with-filename", "--line-number")
 _LONG_LINES = ("--max-columns=300", "--max-columns-preview")
@@ -42,7 +42,7 @@ async def list_files(context: Context, arguments: ListFiles) -> Output:
     with _guarded(arguments.path, arguments.pattern):
         names, total = await _files(context, arguments.path, arguments.pattern, "--files")
     if not total:
-        return Output("" if context.exact else "No files match.")
+        return Output(context.empty("No files match."))
     lines = _fitting([printable(paths.shown(context.workspace, real)) for real in names], context)
     if len(lines) < total:
         lines.append(
@@ -53,18 +53,19 @@ async def list_files(context: Context, arguments: ListFiles) -> Output:
 
 async def search(context: Context, arguments: Search) -> Output:
     matching = ("--crlf", "--regexp", arguments.pattern)
-    found = b""
+    found = bytearray()
     with _guarded(arguments.path, arguments.pattern, arguments.glob):
         names, total = await _files(
             context, arguments.path, arguments.glob, "--files-with-matches", *matching
         )
         if not total:
-            return Output("" if context.exact else "No matches.")
+            return Output(context.empty("No matches."))
         taken = 0
         while taken < len(names) and len(found) <= context.bytes_max:
+            batch = names[taken : taken + _OPEN_FILES_MAX]
             async with _batches:
-                found += await _lines(context, names[taken : taken + _OPEN_FILES_MAX], matching)
-            taken += _OPEN_FILES_MAX
+                found += await _lines(context, batch, matching)
+            taken += len(batch)
     text = found.decode(errors="backslashreplace").replace("\r\n", "\n")
     every = [line for line in text.split("\n") if line]
     lines = _fitting(every, context)
@@ -144,7 +145,7 @@ async def _lines(context: Context, files: list[str], matching: tuple[str, ...]) 
     """
     workspace = context.workspace
     names: dict[int, bytes] = {}
-    found = b""
+    found = bytearray()
 
     def open_all() -> None:
         for real in files:
