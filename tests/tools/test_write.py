@@ -32,7 +32,12 @@ async def test_an_edit_changes_no_other_byte(agent, put, before, old, new, after
 @pytest.mark.parametrize(
     ("content", "old", "cause"),
     [
-        ("a b", "a  b", "not in"),
+        ("a b", "a c", "not in"),
+        ("a b", "a  b", "only in spaces"),
+        ("a \nb \n", "a\nb", "only in spaces"),
+        ("a\nb\r\nc\n", "a\nb\nc", "only in line ends"),
+        ("a\xa0b", "a b", "no-break spaces"),
+        ("cafe\u0301", "caf\xe9", "accents"),
         ("a a", "a", "more than once"),
         ("aaa", "aa", "more than once"),
         ("a\nb\na\r\nb", "a\nb", "more than once"),
@@ -62,6 +67,20 @@ async def test_the_result_is_a_diff_with_true_line_numbers(agent, put):
     output = await agent.call("edit_file", path="f", old="\n50000\n", new="\nhalf\n")
     hunk = "@@ -49998,5 +49998,5 @@\n 49998\n 49999\n-50000\n+half\n 50001\n 50002\n"
     assert output.text == output.diff == f"--- f\n+++ f\n{hunk}"
+
+
+@pytest.mark.parametrize(
+    ("content", "hunk"),
+    [
+        ("a\r\nb\r\nc\r\nold\r\n", "@@ -2,3 +2,3 @@\n b\n c\n-old\n+new\n"),
+        ("a\rb\rc\rold\r", "@@ -2,3 +2,3 @@\n b\n c\n-old\n+new\n"),
+        ("1%\r2%\r3%\nb\nc\nold\n", "@@ -2,3 +2,3 @@\n b\n c\n-old\n+new\n"),
+        ("old\nb", "@@ -1,2 +1,2 @@\n-old\n+new\n b\n\\ No newline at end of file\n"),
+    ],
+)
+async def test_a_diff_counts_lines_by_the_files_own_line_ends(agent, put, content, hunk):
+    put("f", content)
+    assert await agent.text("edit_file", path="f", old="old", new="new") == f"--- f\n+++ f\n{hunk}"
 
 
 async def test_a_large_diff_is_cut(agent, put):

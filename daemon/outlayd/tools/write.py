@@ -8,6 +8,7 @@ import os
 import re
 import stat
 import threading
+import unicodedata
 from contextlib import suppress
 
 import trio
@@ -114,12 +115,28 @@ def _edited(text: str, edit: EditFile) -> str:
             if (last := text.rfind(old)) != first:
                 starts.setdefault(last + len(old), last)
     if not starts:
-        raise ToolError(f"old is not in {edit.path}. It must match exactly, spaces included.")
+        raise ToolError(f"old is not in {edit.path}. {_why_not(text, edit.old)}")
     if len(starts) > 1:
         raise ToolError(f"old is in {edit.path} more than once. Add some lines around it.")
     [(end, start)] = starts.items()
     lines = text[start : text.find("\n", end - 1) + 1 or None]
     return text[:start] + _in_the_style_of(lines if "\n" in lines else text, edit.new) + text[end:]
+
+
+def _why_not(text: str, old: str) -> str:
+    """A model cannot see these differences, and would send the same text again."""
+    text, old = text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
+    if old in text:
+        return "It differs only in line ends, which are mixed there. Edit one line at a time."
+    text, old = unicodedata.normalize("NFKC", text), unicodedata.normalize("NFKC", old)
+    if old in text:
+        return (
+            "It differs only in characters that look alike, such as no-break spaces or accents "
+            "stored apart from their letters. Leave those out of old."
+        )
+    if "".join(old.split()) in "".join(text.split()):
+        return "It differs only in spaces, tabs or line breaks. Look at the ends of lines too."
+    return "It must match exactly, spaces included."
 
 
 def _line_ends(text: str) -> list[str]:
