@@ -90,7 +90,7 @@ async def test_damage_that_is_met_later_is_refused_until_the_file_is_restored(co
     assert (await cold.outlay("run", "go")).stdout == "done\n"
 
 
-async def test_a_full_disk_sends_nothing_says_why_and_recovers(world, monkeypatch):
+async def test_a_full_disk_sends_nothing_says_why_and_recovers(wall_clock, world, monkeypatch):
     monkeypatch.setattr(writer, "RETRY_S", 0.01)
     database = world.daemon.sessions.host.store.writer._database
     (world.work / "big").write_text("a line of text\n" * 1500)
@@ -111,6 +111,10 @@ async def test_a_full_disk_sends_nothing_says_why_and_recovers(world, monkeypatc
     assert len(world.provider.turns) == 1
     with pytest.raises(Refused, match="disk is full"):
         await world.call(commands.Fork(session=status.session))
+    assert (await world.receipt(status)).session == status.session
+    assert (await world.call(commands.ExportSession(session=status.session))).conversations
+    await wall_clock.set(wall_clock.now())  # half a minute passes
+    assert (await world.status(status)).budget.tree.used.seconds < 30
 
     while world.daemon.sessions.host.store.writer.trouble:
         with contextlib.suppress(apsw.ThreadingViolationError):
@@ -118,3 +122,17 @@ async def test_a_full_disk_sends_nothing_says_why_and_recovers(world, monkeypatc
         await trio.sleep(0.01)
     assert (await world.wait(status)).answer == "the end"
     await world.audit(status)
+
+
+async def test_with_a_full_disk_work_and_the_daemon_can_still_be_stopped(world, monkeypatch):
+    monkeypatch.setattr(writer, "RETRY_S", 0.01)
+    store = world.daemon.sessions.host.store
+    store.writer._database.pragma("max_page_count", 1)
+    with pytest.raises(Refused, match=r"disk is full\. This is done, but"):
+        await world.begin("long " * 10_000)
+    with pytest.raises(Refused, match="disk is full"):
+        await world.call(commands.Stop(session="s_1"))
+    (root,) = (await world.call(commands.GetStatus(session="s_1"))).runs
+    assert (root.state, world.provider.turns) == ("stopped", [])
+    with trio.fail_after(30):
+        await world.shut_down()

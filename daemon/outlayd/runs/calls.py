@@ -107,10 +107,7 @@ async def _attempt(run: Run, step: Step, *, retry: bool) -> Result | None:
     cause = "retry" if retry else step.cause
     speaks = not run.parent and step.cause in ("turn", "closing")
     feed, ids = tree.session.feed, (tree.record.id, next(tree.call_ids), run.record.id)
-    with (
-        host.ledger.book(hold, model, ids, cause, run.spent) as booking,
-        run.waiting("model"),
-    ):
+    with host.ledger.book(hold, model, ids, cause, run.spent) as booking:
         step.prepare()
         await host.store.commit()
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -118,12 +115,13 @@ async def _attempt(run: Run, step: Step, *, retry: bool) -> Result | None:
             feed.start_speech(run.name)
         booking.sending()
         try:
-            result = await host.transport.send(
-                model,
-                credentials,
-                talk.body(hold.output_tokens, tools_off=step.cause != "turn"),
-                feed.speak if speaks else _ignore,
-            )
+            with run.waiting("model"):
+                result = await host.transport.send(
+                    model,
+                    credentials,
+                    talk.body(hold.output_tokens, tools_off=step.cause != "turn"),
+                    feed.speak if speaks else _ignore,
+                )
         finally:
             if speaks:
                 feed.end_speech()

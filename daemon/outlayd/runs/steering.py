@@ -67,7 +67,7 @@ async def open_question(sessions: Sessions, kind: Kind, name: str) -> tuple[Tree
     for tree in session.trees:
         if id_ in tree.questions.open:
             return tree, tree.questions.open[id_]
-    await store.commit()
+    await store.commit_unless_stuck()
     outcome = store.require("questions", id_, QuestionRecord).outcome or "withdrawn"
     told = _OUTCOMES.get(outcome, f"was already answered: {outcome}")
     if kind == "pause":

@@ -1,6 +1,7 @@
 """One call of one tool: approval, intent, and what clients hear of it."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 import msgspec
 import trio
@@ -12,7 +13,7 @@ from outlayd.runs.entries import Intent, Place, is_in_script
 from outlayd.runs.run import Run
 from outlayd.runs.text import one_line
 from outlayd.tools.access import question
-from outlayd.tools.base import Context, Output, Tool, ToolError
+from outlayd.tools.base import Context, Output, ToolError
 
 FILES_CHANGED_MAX = 10_000
 
@@ -56,11 +57,12 @@ async def _use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) 
         return await tool.run(context, arguments)
     if asks := await question(tool, context, arguments):
         await run.tree.questions.approve(run, asks)
-    with run.waiting("tool", summary(call, named=True)):
-        return await _act(run, place, tool, context, arguments)
+    return await _act(run, place, call, partial(tool.run, context, arguments))
 
 
-async def _act(run: Run, place: Place, tool: Tool, context: Context, arguments: object) -> Output:
+async def _act(
+    run: Run, place: Place, call: ToolCall, work: Callable[[], Awaitable[Output]]
+) -> Output:
     host = run.host
     if host.draining:
         await trio.sleep_forever()
@@ -70,7 +72,8 @@ async def _act(run: Run, place: Place, tool: Tool, context: Context, arguments: 
             run.talk.add(Intent(place))
             await host.store.commit()
             await trio.lowlevel.checkpoint_if_cancelled()
-            return await tool.run(context, arguments)
+            with run.waiting("tool", summary(call, named=True)):
+                return await work()
         finally:
             host.acting.remove(scope)
     raise ToolError(wording.OUTCOME_UNKNOWN)

@@ -100,7 +100,8 @@ class Tree:
 
     def count_work(self, change: int) -> None:
         self.budget.count_work(change, self.host.ledger.rules.now_ms())
-        self.host.ledger.save(self.budget.account)
+        if change < 0:
+            self.host.ledger.save(self.budget.account)
 
     def changed(self) -> None:
         if self.questions.shown:

@@ -67,7 +67,7 @@ class Daemon:
                     work.cancel_scope.cancel()
                 host.transport.close()
                 with trio.move_on_after(LAST_COMMIT_S):
-                    await store.commit()
+                    await store.commit_unless_stuck()
                 writing.cancel_scope.cancel()
 
     async def _listen(self) -> trio.socket.SocketType:
@@ -85,7 +85,7 @@ class Daemon:
             scope.relative_deadline = COMMANDS_DRAIN_S
         with trio.move_on_after(DRAIN_S):
             await trio.sleep(DRAIN_POLL_S)  # lets the news reach clients
-            while host.ledger.rules.in_flight or host.acting:
+            while (host.ledger.rules.in_flight or host.acting) and not host.store.writer.trouble:
                 await trio.sleep(DRAIN_POLL_S)
 
     async def _serve_client(self, stream: trio.SocketStream) -> None:

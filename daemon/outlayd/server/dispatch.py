@@ -62,8 +62,8 @@ class Dispatcher:
             if isinstance(command, Change) and not isinstance(command, Shutdown):
                 return Result(command.id, Raw(await self._change(handlers, command)))
             data = msgspec.json.encode(await _run(handlers, command))
-            if isinstance(command, Attach) and not self._host.store.writer.trouble:
-                await self._host.store.commit()  # its `seq` must survive a crash
+            if isinstance(command, Attach):
+                await self._host.store.commit_unless_stuck()  # its `seq` must survive a crash
             return Result(command.id, Raw(data))
         except Refusal as refusal:
             return Error(command.id, refusal.code, refusal.message)
@@ -92,7 +92,9 @@ class Dispatcher:
             if key:
                 about = result.session if isinstance(result, Status) else None
                 store.put_result(key, about, _digest(command), data)
-            await store.commit()
+            if not await store.commit_unless_stuck():
+                later = "This is done, but a crash would undo it until there is room"
+                raise Refusal("storage", f"{store.writer.trouble}. {later}")
             return data
         finally:
             if key:

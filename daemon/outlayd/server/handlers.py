@@ -159,7 +159,7 @@ class Handlers:
         return Done()
 
     async def export_session(self, command: commands.ExportSession) -> commands.Export:
-        await self._host.store.commit()
+        await self._host.store.commit_unless_stuck()
         return export.export(self._sessions.get(command.session), command.run)
 
     async def provide_keys(self, command: commands.ProvideKeys) -> Done:
@@ -176,7 +176,7 @@ class Handlers:
         return Done()
 
     async def get_receipt(self, command: commands.GetReceipt) -> Receipt:
-        await self._host.store.commit()
+        await self._host.store.commit_unless_stuck()
         return receipts.receipt(self._sessions.get(command.session))
 
     async def list_models(self, command: commands.ListModels) -> commands.Models:

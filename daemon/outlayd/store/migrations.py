@@ -88,6 +88,7 @@ def open_database(path: Path, migrations: Sequence[str] = MIGRATIONS) -> apsw.Co
                 database.pragma("application_id", APPLICATION_ID)
                 database.pragma("user_version", number)
     except apsw.Error as error:
-        cannot_open = Refusal("storage", f"cannot open {path}: {error}")
+        hint = "; is the disk full?" if isinstance(error, apsw.IOError) else ""
+        cannot_open = Refusal("storage", f"cannot open {path}: {error}{hint}")
         raise damage.found(error, path) or cannot_open from None
     return database

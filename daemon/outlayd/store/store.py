@@ -63,7 +63,7 @@ class Store:
         self._reader.pragma("cache_size", -READER_CACHE_KIB)
         self.writer = Writer(self._database)
         self._counters: dict[str, int] = dict(self._read("select name, last from counters"))
-        self.commit = self.writer.commit
+        self.commit, self.commit_unless_stuck = self.writer.commit, self.writer.commit_unless_stuck
         self._write = self.writer.write
 
     def close(self) -> None:

@@ -22,9 +22,10 @@ WOKEN_AT_ONCE = 2  # the loop serves no client until all the tasks that are awak
 
 
 class _Batch:
-    __slots__ = ("callbacks", "deferred", "done", "erases", "statements", "urgent")
+    __slots__ = ("callbacks", "deferred", "done", "erases", "number", "statements", "urgent")
 
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
+        self.number = number
         self.statements: list[Statement] = []
         self.deferred: dict[Hashable, Callable[[], Statement]] = {}
         self.callbacks: dict[Hashable, Callable[[], None]] = {}
@@ -40,7 +41,7 @@ class Writer:
         self.trouble: str | None = None  # why the last commit failed
         self._database = database
         self._fatal: Exception | None = None
-        self._batch = _Batch()
+        self._batch = _Batch(0)
         self._committing: _Batch | None = None
         self._idle = trio.lowlevel.ParkingLot()
         self._wanted = trio.lowlevel.ParkingLot()
@@ -68,6 +69,14 @@ class Writer:
         elif self._committing is not None:
             await self._committing.done.park()
 
+    async def commit_unless_stuck(self) -> bool:
+        """For a client, who would sooner hear of `trouble` than wait for it to pass."""
+        while not self.trouble:
+            with trio.move_on_after(RETRY_S):
+                await self.commit()
+                return True
+        return False
+
     def give_up(self, error: Exception) -> None:
         """Nothing more is written, and `run` raises the error."""
         self._fatal = error
@@ -89,9 +98,9 @@ class Writer:
         while True:
             if not self._batch:
                 await self._idle.park()
-            batch = self._batch
+            number = self._batch.number
             await trio.sleep(LINGER_S)
-            if batch and batch is self._batch:
+            if self._batch.number == number:
                 self._hurry()
 
     def _hurry(self) -> None:
@@ -106,7 +115,7 @@ class Writer:
 
     async def _commit_batch(self) -> None:
         batch = self._committing = self._batch
-        self._batch = _Batch()
+        self._batch = _Batch(batch.number + 1)
         batch.statements += [statement() for statement in batch.deferred.values()]
         while batch.statements and not await self._try(batch.statements):
             await trio.sleep(RETRY_S)
