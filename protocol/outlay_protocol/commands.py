@@ -22,20 +22,17 @@ from outlay_protocol.status import (
     SessionSummary,
     Status,
     Transcript,
+    since,
 )
 
 PROTOCOL = 1
-REVISION = 2
-SCHEMA_ID = "9fa5cb5b7b0cd178"  # `make schema` sets it
+REVISION = 3
+SCHEMA_ID = "d989882d00579dd6"  # `make schema` sets it
 
 R = TypeVar("R")
 Typed = int | str
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
-
-
-def since(revision: int) -> Meta:
-    return Meta(extra_json_schema={"x-since": revision})
 
 
 class Command(

@@ -1,5 +1,7 @@
 """What an attached client hears. All but `text_delta` and `status` are stored, with a `seq`."""
 
+from typing import Annotated
+
 from msgspec import Struct
 
 from outlay_protocol.status import (
@@ -10,6 +12,7 @@ from outlay_protocol.status import (
     RunState,
     Status,
     TreeState,
+    since,
 )
 
 
@@ -50,12 +53,13 @@ class ToolStarted(Event, tag="tool_started"):
 
 
 class ToolEnded(Event, tag="tool_ended", omit_defaults=True):
-    """A tool call has its result."""
+    """A tool call has its result. `output` is the end of a command's or an MCP tool's."""
 
     run: str
     call: str
     error: str | None = None
     diff: str | None = None
+    output: Annotated[str | None, since(3)] = None
 
 
 class Retrying(Event, tag="retrying"):

@@ -1,8 +1,8 @@
 """What the daemon reports. Dollars are decimal strings; `null` is no limit, or an unknown cost."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from outlay_protocol.amounts import Unit
 
@@ -23,6 +23,10 @@ UNITS: dict[LimitName, Unit] = {
     "time": "time",
     "grant": "tokens",
 }
+
+
+def since(revision: int) -> Meta:
+    return Meta(extra_json_schema={"x-since": revision})
 
 
 class Amounts(Struct):
@@ -215,7 +219,10 @@ class ModelInfo(Struct):
 
 
 class Schedule(Struct):
-    """`next` has its coming firings. `skipped` counts those that met the last one still working."""
+    """`next` has its coming firings. `skipped` counts those that met the last one still working.
+
+    `zone` is the `TZ` that `cron` is read in, and null for the machine's own.
+    """
 
     id: str
     cron: str
@@ -227,6 +234,7 @@ class Schedule(Struct):
     most_per_day: Amounts
     last_session: str | None
     skipped: int
+    zone: Annotated[str | None, since(3)] = None
 
 
 class InboxItem(Struct):

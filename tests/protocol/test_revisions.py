@@ -148,7 +148,7 @@ async def test_an_old_daemons_trees_keep_their_spend_and_card_through_an_upgrade
 
     world.provider.script, world.daemon.hello.revision = script, 1
     paused, running = await world.run(tokens="50k"), await world.begin("slow")
-    with pytest.raises(CapabilityUnavailable, match=f"revision {REVISION}.*revision 1"):
+    with pytest.raises(CapabilityUnavailable, match=r"revision 2.*revision 1"):
         await world.call(commands.GetInbox())
     await world.provider.until(lambda: "slow" in world.provider.tasks())
     await world.call(commands.Shutdown(restarting=True))

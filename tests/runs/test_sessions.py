@@ -292,3 +292,36 @@ async def test_global_limits_that_no_session_could_have_are_refused(world):
     with pytest.raises(BadRequest, match="above its ceiling"):
         await world.call(commands.SetDefaultBudget(floor="500k", ceiling="100k"))
     assert (await world.run()).state == "done"
+
+
+async def test_a_prompt_that_is_stopped_in_the_queue_does_not_hide_the_one_that_ran(world):
+    world.provider.script = lambda turn: trio.sleep_forever()
+    ran = await world.begin()
+    queued = await world.begin("later", session=ran.session)
+    await world.provider.until(lambda: world.provider.turns)
+    await world.call(commands.Stop(session=ran.session))
+    assert [(await world.wait(one)).state for one in (queued, ran)] == ["stopped"] * 2
+    await world.restart()
+    assert (await world.status(ran)).run == ran.run
+
+
+async def test_a_queued_prompt_that_has_run_is_the_current_one(world):
+    first = await world.begin()
+    second = await world.run("later", session=first.session)
+    await world.restart()
+    assert (await world.status(first)).run == second.run
+
+
+async def test_before_its_first_prompt_a_session_shows_the_limits_that_will_apply(world):
+    world.configure('preset = "quick"', tables="[presets.quick]\nchildren = 2")
+    empty = await world.call(commands.CreateSession(directory=str(world.work)))
+    limits = (await world.run(session=empty.session)).budget.tree.limits
+    assert (empty.budget.tree.limits, limits.children, limits.usd) == (limits, 2, "1")
+
+
+async def test_clients_hear_the_end_of_a_commands_output_and_not_a_files_text(world):
+    calls = call("shell", command="seq 5000; exit 3"), call("read_file", path="f0.txt")
+    world.provider.script = lambda turn: say("done") if turn.step else use(*calls)
+    ran, read = await world.events(await world.run(access="full"), events.ToolEnded)
+    assert ran.output.endswith("\n4999\n5000\n[Exit status 3]")
+    assert (ran.output[0], len(ran.output), read.output) == ("…", 4000, None)

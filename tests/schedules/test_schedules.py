@@ -53,6 +53,7 @@ async def test_adding_gives_the_next_firings_and_the_most_that_a_day_can_cost(wa
         at(f"2027-03-0{time}+01") for time in ("1T09:30", "1T17:30", "2T09:30")
     ]
     assert (schedule.most_per_day.usd, schedule.most_per_day.tokens) == ("0.5", None)
+    assert schedule.zone == "Europe/Paris"
     daily = (await add(world, "@hourly")).most_per_day
     assert (daily.usd, daily.tokens) == ("120", 240_000_000)
 

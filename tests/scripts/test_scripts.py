@@ -329,3 +329,9 @@ results = await ctx.parallel(calls, return_exceptions=True)
     status = await run(world, source, access="full")
     assert json.loads(status.answer) == [0, 0, 1100, 20_001, 20_000, True, True]
     assert (world.work / "big").read_text() == big.replace("line 1\n", "LINE 1\n")
+
+
+async def test_a_script_sees_the_tokens_used_under_a_limit_in_dollars(world):
+    source = "await rlm('x')\n[ctx.budget()[part]['tokens'] for part in ('limits', 'used')]"
+    status = await world.run("", script=source, usd=1)
+    assert json.loads(status.answer) == [None, world.provider.tokens]

@@ -35,6 +35,8 @@ async def test_every_answer_is_what_it_was(released, cold):
         command = msgspec.convert(asked, commands.command_table()[asked["type"]])
         new = msgspec.json.decode(msgspec.json.encode(await cold.call(command)))
         assert new.pop("seq", 0) >= old.pop("seq", 0)  # a parked step says again what it lacks
+        if "run" in old and old["run"] is None:
+            del old["budget"]["tree"]  # before a first prompt, these limits are not stored ones
         assert as_far_as(old, new) == old, asked
 
 

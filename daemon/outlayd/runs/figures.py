@@ -62,7 +62,10 @@ def as_json(run: "Run") -> str:
 
 def for_script(run: "Run") -> Report:
     """The same with every unit, and None for no limit, so that a script need not look first."""
-    return {part: dict.fromkeys(_UNITS) | units for part, units in _report(run).items()}
+    report: Report = {part: dict.fromkeys(_UNITS) | units for part, units in _report(run).items()}
+    if report["used"]["tokens"] is None:
+        report["used"]["tokens"] = run.budget.tree.account.tokens.spent
+    return report
 
 
 def _report(run: "Run") -> Report:

@@ -25,7 +25,7 @@ class SessionRecord(Record, kw_only=True):
     account: int
     pool: int
     updated_at: int
-    last_tree: int = 0
+    last_tree: int = 0  # not one that was stopped in the queue
     # What the person chose for an earlier prompt holds for later ones.
     agent: str | None = None
     preset: str | None = None

@@ -86,7 +86,9 @@ def _remember(session: Session, command: StartRun, root: RunRecord) -> None:
     for field in ("agent", "preset", "model", "helper_model"):
         if command.agent or getattr(command, field):
             setattr(record, field, getattr(command, field))
-    record.title, record.last_tree = record.title or root.title, root.id
+    record.title = record.title or root.title
+    if not session.trees:
+        record.last_tree = root.id
     session.save()
 
 

@@ -11,18 +11,23 @@ from outlayd.providers.messages import ToolCall
 from outlayd.runs import figures, wording
 from outlayd.runs.entries import Intent, Place, is_in_script
 from outlayd.runs.run import Run
-from outlayd.runs.text import one_line
+from outlayd.runs.text import last_of, one_line
 from outlayd.tools.access import question
-from outlayd.tools.base import Context, Output, ToolError
+from outlayd.tools.base import Context, Effect, Output, ToolError
 
 FILES_CHANGED_MAX = 10_000
+SHOWN_CHARS_MAX = 4000
 
 _decode_object = msgspec.json.Decoder(dict[str, object]).decode
 
 
 def reads(run: Run, call: ToolCall) -> bool:
+    return _effect(run, call) == "read"
+
+
+def _effect(run: Run, call: ToolCall) -> Effect | None:
     tool = run.tree.toolbox.tools.get(call.name)
-    return tool is not None and tool.effect == "read"
+    return tool.effect if tool else None
 
 
 async def use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) -> Output:
@@ -38,7 +43,7 @@ async def use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) -
         questions.close(questions.open.get(run.record.approval), "withdrawn")
         run.record.approval = None
         run.save()
-    report(run, place, output)
+    report(run, place, output, shown=_effect(run, call) == "command")
     return output
 
 
@@ -89,10 +94,11 @@ def announce(run: Run, place: Place, call: ToolCall) -> None:
     run.tree.emit(events.ToolStarted(run.name, _call_name(run, place), name, summary(call)))
 
 
-def report(run: Run, place: Place, output: Output) -> None:
+def report(run: Run, place: Place, output: Output, *, shown: bool = False) -> None:
     tree = run.tree
     error = one_line(output.text, 200) if output.is_error else None
-    tree.emit(events.ToolEnded(run.name, _call_name(run, place), error, output.diff))
+    text = last_of(output.text, SHOWN_CHARS_MAX) if shown else None
+    tree.emit(events.ToolEnded(run.name, _call_name(run, place), error, output.diff, text))
     changed = tree.record.files_changed
     if output.changed and output.changed not in changed and len(changed) < FILES_CHANGED_MAX:
         changed.append(output.changed)

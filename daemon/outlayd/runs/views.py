@@ -1,7 +1,10 @@
 """A session and its tree as clients see them."""
 
 from outlay_protocol.amounts import usd_string
+from outlay_protocol.errors import Refusal
 from outlay_protocol.status import AccountStatus, Amounts, Budget, RunStatus, Status
+from outlayd import config
+from outlayd.budget import presets
 from outlayd.budget.accounts import Account, Limit
 from outlayd.budget.members import TreeBudget
 from outlayd.budget.presets import Preset
@@ -44,10 +47,17 @@ def _account(account: Account, *more: Limit) -> AccountStatus:
     )
 
 
+def _next_preset(session: Session) -> Preset:
+    try:
+        setup = config.load(session.host.home.config)
+        return presets.find(session.record.preset or setup.preset, setup)
+    except Refusal:  # its first prompt will say what is wrong
+        return Preset("normal", {})
+
+
 def budget(session: Session, tree: TreeBudget | None) -> Budget:
     if tree is None:
-        no_limits = Preset("normal", {}).new_account("pause")
-        tree = TreeBudget(no_limits, session.account, session.pool)
+        tree = TreeBudget(_next_preset(session).new_account("pause"), session.account, session.pool)
     shape = tree.account
     helpers, own = _account(session.pool), _account(shape, shape.depth, shape.children, shape.time)
     helpers.limits.floor, helpers.limits.ceiling = session.pool.floor, session.pool.ceiling

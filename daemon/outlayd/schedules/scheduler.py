@@ -212,4 +212,5 @@ def _view(record: ScheduleRecord) -> Schedule:
         most_per_day=most(daily),
         last_session=name_of("session", record.last_session) if record.last_session else None,
         skipped=record.skipped,
+        zone=record.start.environment.get("TZ"),
     )
