@@ -48,3 +48,9 @@ def test_a_fault_is_one_line_that_names_the_file_and_the_key(load, tmp_path, tex
     message = refusal.value.message
     assert message.startswith(f"{tmp_path}/config.toml: ")
     assert (named in message, "\n" in message) == (True, False), message
+
+
+def test_a_link_that_leads_nowhere_is_not_taken_for_no_limits(tmp_path):
+    (tmp_path / "config.toml").symlink_to("unmounted/config.toml")
+    with pytest.raises(Refusal, match="leads nowhere"):
+        config.load(tmp_path / "config.toml")

@@ -133,6 +133,8 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
+        if path.is_symlink():  # its limits were meant to hold
+            raise Refusal("bad_config", f"{path}: the link leads nowhere") from None
         return ""
     except OSError as error:
         raise Refusal("bad_config", f"{path}: {error.strerror}") from None

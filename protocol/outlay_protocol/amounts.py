@@ -49,6 +49,7 @@ _TYPED_CHARS_MAX = 64
 _NUMBER = r"(?P<number>[0-9][0-9_, ]*(?:\.[0-9]*)?|\.[0-9]+)"
 _AMOUNT = rf"(?P<sign>\$|usd)? ?{_NUMBER} ?(?P<suffix>[a-z]*?) ?(?P<word>\$|usd|dollars?|tokens?)?"
 _GROUPED = r"(?:[0-9]*|[0-9]+(?:_[0-9]+)+|[1-9][0-9]{0,2}(?:[, ][0-9]{3})+)(?:\.[0-9]*)?"
+_TWO_TIMES = "([0-9]{1,3} ?[dhm][a-z]{0,6}) ?([0-9]{1,3} ?[hms][a-z]{0,6})"  # as `show` writes them
 _RANGE = "([^-\N{EN DASH}]+)[-\N{EN DASH}]([^-\N{EN DASH}]+)"
 
 
@@ -90,7 +91,12 @@ def parse_among(typed: Typed, units: Collection[Unit], named: Collection[Unit] =
 
     A bare number is accepted only where it has one meaning.
     """
+    text = _text(typed).strip().lower()[: _TYPED_CHARS_MAX + 1]
+    if "time" in (*units, *named) and (parts := re.fullmatch(_TWO_TIMES, text)):
+        return Amount("time", sum(parse(part, "time") for part in parts.groups()))
     reading = _read(typed, units)
+    if list(units) == ["time"] and reading[1:] == (Decimal(0), "", None):
+        return Amount("time", 0)
     bare: list[Unit] = [unit for unit in units if unit != "time"]
     candidates = [reading.unit] if reading.unit else bare
     if len(candidates) > 1:
@@ -188,7 +194,7 @@ def _refuse_dotted_thousands(text: str, number: str, suffix: str) -> None:
     """In much of the world 200.000 is two hundred thousand."""
     if not suffix and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", number):
         whole = number.partition(".")[0]
-        raise _refuse(f"{text!r} is ambiguous: write {number.replace('.', '_')} or {whole}")
+        raise _refuse(f"{text!r} is ambiguous: write {number.replace('.', '_')} or {whole}tokens")
 
 
 def _scale(reading: _Reading, unit: Unit) -> int:

@@ -43,7 +43,7 @@ def test_a_budget_is_read_as_people_type_it(typed, budget):
         (".50", ["0.50usd", "0.50M"]),  # what a shell leaves of an unquoted $1.50
         ("1,5M", ["1.5M", "15M"]),
         ("$0,50", ["$0.50", "$050"]),
-        ("200.000", ["200_000", "or 200"]),
+        ("200.000", ["200_000", "or 200tokens"]),
     ],
 )
 def test_an_ambiguous_budget_is_refused_with_its_spellings(typed, spellings):
@@ -115,3 +115,10 @@ def test_a_huge_amount_gets_a_short_refusal(typed):
         with pytest.raises(Refusal) as refusal:
             parse(typed)
         assert len(refusal.value.message) < 300
+
+
+@pytest.mark.parametrize(
+    ("typed", "minutes"), [("1h30m", 90), ("1h 30min", 90), ("1d 2h", 1560), ("0", 0), (0, 0)]
+)
+def test_a_time_is_read_as_it_is_shown(typed, minutes):
+    assert amounts.parse(typed, "time") == minutes * 60_000

@@ -80,6 +80,13 @@ async def test_a_certificate_for_another_host_is_refused(secure, transport, tmp_
     assert (failure.kind, secure.exchanges) == ("permanent", [])
 
 
+async def test_a_certificate_file_may_be_named_from_the_clients_directory(
+    secure, transport, certificate
+):
+    place = {"SSL_CERT_FILE": certificate.name, "PWD": str(certificate.parent)}
+    assert (await call(transport, secure.url, **place)).usage == USAGE
+
+
 async def test_a_missing_certificate_file_is_named(secure, transport, tmp_path):
     failure = await call(transport, secure.url, SSL_CERT_FILE=str(tmp_path / "gone.pem"))
     assert failure.kind == "permanent" and "gone.pem" in failure.message

@@ -12,7 +12,7 @@ import trio
 from outlay_protocol import events
 from outlayd.providers.catalog import BUILT_IN
 from outlayd.providers.messages import ToolCall, Usage
-from outlayd.runs import calls
+from outlayd.runs import retries
 from tests.providers import wire
 from tests.providers.server import Server
 from tests.providers.support import KEY
@@ -30,7 +30,7 @@ KEEP_ALIVE = {
 
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
-    monkeypatch.setattr(calls, "BACKOFF_S", 0)
+    monkeypatch.setattr(retries, "BACKOFF_S", 0)
 
 
 @pytest.fixture(params=APIS)
@@ -89,7 +89,7 @@ async def test_thinking_that_was_cut_off_is_left_out_after_a_restart(world, api)
     whole = use(call("read_file", path="f0.txt"), thinking="whole thought")
     cut = wire.render(api, say("Never seen", thinking="half a thought", piece_chars=99))
     unsigned = cut[: 3 if api == ANTHROPIC else 2]
-    failures = [lambda turn: break_off(turn, unsigned)] * calls.CHARGED_ATTEMPTS_MAX
+    failures = [lambda turn: break_off(turn, unsigned)] * retries.CHARGED_ATTEMPTS_MAX
     world.provider.script = in_order(whole, *failures, say("Hi"))
     failed = await world.run()
     assert failed.state == "failed"
@@ -151,7 +151,7 @@ async def test_a_reply_that_never_stops_cleanly_runs_no_tool_and_each_try_is_cha
     status = await world.run(access="full")
     assert status.state == "failed" and says in status.error
     assert not (world.work / "new.txt").exists()
-    total, tries = (await world.receipt(status)).total, calls.CHARGED_ATTEMPTS_MAX
+    total, tries = (await world.receipt(status)).total, retries.CHARGED_ATTEMPTS_MAX
     assert total.calls == tries == len(await world.events(status, events.Retrying)) + 1
     assert (
         total.tokens == total.estimated_tokens > tries * world.provider.turns[0].request.output_cap

@@ -1,10 +1,11 @@
 """Keeping a conversation within its context."""
 
+import pytest
 import trio
 
 from outlay_protocol import commands
 from outlayd.providers.messages import Usage
-from outlayd.runs import calls, conversation
+from outlayd.runs import conversation, retries
 from tests.support.provider import call, delegate, say, use
 from tests.support.world import PRICE
 
@@ -25,7 +26,7 @@ def long_job(steps):
 
 
 async def test_a_compaction_and_each_retry_have_their_own_ledger_rows(world, monkeypatch):
-    monkeypatch.setattr(calls, "BACKOFF_S", 0.0001)
+    monkeypatch.setattr(retries, "BACKOFF_S", 0.0001)
     world.configure(model=SMALL)
     job, failures = long_job(12), [503, 500]
 
@@ -159,3 +160,32 @@ async def test_a_prompt_does_not_encode_again_what_a_summary_replaced(world, mon
     monkeypatch.setattr(conversation.Conversation, "_encode", counting)
     await world.run("again", session=status.session)
     assert len(encoded) < 60
+
+
+@pytest.mark.parametrize("spare_bytes", [0, 300])
+async def test_a_conversation_too_long_even_to_summarise_is_abridged_and_goes_on(
+    world, spare_bytes
+):
+    """The context is unknown, and turns out to end just after the eighth request."""
+    job, sizes = long_job(10), []
+
+    async def script(turn):
+        if len(sizes) >= 8 and len(turn.exchange.body) > sizes[7] + spare_bytes:
+            return await turn.exchange.respond(400, OVERFLOW)
+        sizes.append(len(turn.exchange.body))
+        return job(turn)
+
+    world.provider.script = script
+    status = await world.run()
+    assert (status.answer, "context_tokens" in status.notes[0]) == ("end", True)
+    abridged = world.provider.turns[-1].request.messages[0].text
+    assert all(f"f{step}.txt" in abridged for step in range(8))
+    await world.audit(status)
+
+
+async def test_a_server_that_always_overflows_ends_a_prompt_and_a_handoff(world):
+    status = await world.run()
+    world.provider.script = lambda turn: turn.exchange.respond(400, OVERFLOW)
+    handoff = await world.wait(await world.call(commands.Handoff(session=status.session)))
+    again = await world.run("again", session=status.session)
+    assert (handoff.error_code, again.error_code) == ("provider", "provider")

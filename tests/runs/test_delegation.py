@@ -265,3 +265,19 @@ async def test_an_unpriced_models_cost_is_unknown_and_not_zero(world):
         None,
     )
     assert (await world.receipt(status)).total.usd is None
+
+
+@pytest.mark.parametrize(
+    ("helpers", "grants"),
+    [
+        (3, [200_000] * 3),
+        (2, [300_000] * 2),
+        (4, [200_000] * 3),
+        (1, [600_000]),
+    ],
+)
+async def test_helpers_that_cannot_wait_for_a_refund_share_a_pools_range(world, helpers, grants):
+    world.provider.script = fan_out(helpers, 3)
+    status = await world.run(helper_tokens="200k-600k", on_exhausted="finish")
+    assert [run.grant for run in status.runs[1:]] == grants
+    assert status.scaled_down == (helpers > len(grants))

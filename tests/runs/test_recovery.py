@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from outlay_protocol import commands, events
-from outlayd.runs import calls, wording
+from outlayd.runs import retries, wording
 from outlayd.store.writer import Writer
 from tests.providers.support import refusing_address
 from tests.support.provider import call, fan_out, say, use
@@ -12,16 +12,16 @@ from tests.support.provider import call, fan_out, say, use
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr(calls, "BACKOFF_S", 0.0001)
+    monkeypatch.setattr(retries, "BACKOFF_S", 0.0001)
 
 
 async def test_endless_outages_end_after_a_visible_number_of_tries_and_cost_nothing(world):
     world.provider.script = lambda turn: turn.exchange.respond(503, {"error": {"message": "down"}})
     status = await world.run()
-    assert (status.state, len(world.provider.turns)) == ("failed", calls.ATTEMPTS_MAX)
-    assert "down" in status.error and f"{calls.ATTEMPTS_MAX} tries" in status.error
+    assert (status.state, len(world.provider.turns)) == ("failed", retries.ATTEMPTS_MAX)
+    assert "down" in status.error and f"{retries.ATTEMPTS_MAX} tries" in status.error
     tries = [event.attempt for event in await world.events(status, events.Retrying)]
-    assert (tries, status.budget.session.used.tokens) == (list(range(1, calls.ATTEMPTS_MAX)), 0)
+    assert (tries, status.budget.session.used.tokens) == (list(range(1, retries.ATTEMPTS_MAX)), 0)
 
     world.provider.script = lambda turn: say("back")
     assert (await world.run("again", session=status.session)).answer == "back"

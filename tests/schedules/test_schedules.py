@@ -137,6 +137,13 @@ async def test_a_schedule_needs_a_key_that_the_daemon_can_get_by_itself(wall_clo
     assert not any(b"tangerine" in path.read_bytes() for path in world.home.state.glob("*.db*"))
 
 
+async def test_a_base_url_from_the_shell_must_also_be_in_config(wall_clock, world):
+    world.configure(tables="[providers.deepseek]\napi_key_command = 'echo sk-of-the-command'")
+    environment = {"DEEPSEEK_BASE_URL": world.provider.url}
+    with pytest.raises(Refused, match=f'base_url = "{world.provider.url}"'):
+        await add(world, "@daily", model="deepseek", environment=environment)
+
+
 async def test_a_firing_that_hits_its_limit_finishes_alone_and_leaves_a_note(wall_clock, world):
     told = world.root / "told"
     world.configure(f"notify_command = 'cat >> {told}'")

@@ -188,10 +188,11 @@ class Work(Request):
 class Spawn(Request):
     """A helper, with a grant from `tokens[0]` to `tokens[1]` or with none.
 
-    Under `fail`, a `catchable` one is denied where another would end the tree.
+    Under `fail`, a `catchable` one is denied where another would end the tree. `among` counts it
+    and the siblings that will ask next.
     """
 
-    __slots__ = ("_minimum", "_tokens", "catchable")
+    __slots__ = ("_among", "_minimum", "_tokens", "catchable")
 
     def __init__(
         self,
@@ -200,9 +201,11 @@ class Spawn(Request):
         minimum: int,
         *,
         catchable: bool = False,
+        among: int = 1,
     ) -> None:
         super().__init__(parent)
         self._tokens, self._minimum, self.catchable = tokens, minimum, catchable
+        self._among = among
 
     def lanes(self) -> tuple[Lane, ...]:
         if not self._range() or not self._may_wait():
@@ -222,7 +225,9 @@ class Spawn(Request):
         needed = max(asked[0], self._minimum)
         tightest = min(self.run.helper_chain.funders, key=lambda limit: limit.free)
         if tightest.free >= needed:
-            return Fits(min(asked[1], tightest.free))
+            # Siblings that cannot wait for a refund would get nothing after one that took the top.
+            sharers = self._among if self._tokens is None and not self._may_wait() else 1
+            return Fits(min(asked[1], max(needed, tightest.free // sharers)))
         if not self._may_wait():
             return Denied("unfunded", needed, max(0, tightest.free), tightest)
         return MustWait((tightest, False)) if returning((tightest, False)) else Exhausted()

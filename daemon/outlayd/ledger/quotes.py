@@ -43,10 +43,10 @@ class Quoter:
         seen = self.experience
         if not (margin := seen.input_margin + seen.output_margin):
             return None
-        days = seen.overbilled_on + MARGIN_DAYS + 1 - _today()
+        days = seen.overbilled_on + MARGIN_DAYS - _today()
         return (
             f"Holds for {self.model.name} are {show(margin, 'tokens')} tokens wider than usual, as "
-            f"it has billed above one. That ends in {days} days, unless it does so again."
+            f"it has billed above one. That lasts {days} more days, unless it does so again."
         )
 
     def quote(self, input_tokens: int, output_tokens: int) -> Cost:

@@ -166,7 +166,8 @@ def route_to(url: str, environment: Mapping[str, str], *, direct_if_local: bool 
         proxy = None
     if proxy and "://" not in proxy:
         proxy = f"http://{proxy}"
-    return Route(proxy, setting("SSL_CERT_FILE"), setting("SSL_CERT_DIR"))
+    trusted, here = map(setting, ("SSL_CERT_FILE", "SSL_CERT_DIR")), environment.get("PWD", "")
+    return Route(proxy, *(path and os.path.join(here, path) for path in trusted))
 
 
 def _is_exempt(host: str, port: int, entries: list[str]) -> bool:

@@ -1,6 +1,5 @@
 """The one way to a model: hold, commit, send, settle. Each attempt has a hold of its own."""
 
-import random
 import time
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -12,17 +11,10 @@ from outlay_protocol.amounts import show
 from outlayd import clock
 from outlayd.budget.members import OUTPUT_TOKENS_MIN
 from outlayd.budget.requests import Call, Close, Cut, Hold
-from outlayd.providers.messages import Failure, Reply, Usage
+from outlayd.providers.messages import Failure, Reply
 from outlayd.runs import inbox
+from outlayd.runs.retries import Retries
 from outlayd.runs.run import Run
-
-ATTEMPTS_MAX = 8
-ATTEMPTS_MAX_WHEN_TOLD = 20  # the server said when to come back
-ATTEMPTS_MAX_UNTRIED = 3  # never reached: more likely a wrong address than an outage
-CHARGED_ATTEMPTS_MAX = 3
-BACKOFF_S = 0.5
-BACKOFF_S_MAX = 30
-RETRY_AFTER_S_MAX = 3600
 
 Cause = Literal["turn", "closing", "compaction", "handoff"]
 
@@ -43,41 +35,34 @@ class Answered(NamedTuple):
 
 
 class Outdated(NamedTuple):
-    """A message came while the call waited, so it was not sent."""
+    """The conversation changed instead, as when a message came while the call waited."""
 
 
 Result = Answered | Failure | Close | Cut | Outdated
 
 
 async def call_model(run: Run, step: Step) -> Result:
-    attempts = charged = 0
+    retries = Retries(run.tree)
     while True:
-        result = await _attempt(run, step, retry=attempts > 0)
+        result = await _attempt(run, step, retry=retries.failed > 0)
         if result is None:
             await _wait_for_key(run)
             continue
+        if isinstance(result, Answered | Failure):
+            run.failure = result.message if isinstance(result, Failure) else None
         if not isinstance(result, Failure) or result.kind != "transient":
             return result
-        attempts += 1
-        charged += result.usage != Usage()
-        most = _attempts_max(run, result)
-        delay_s = result.retry_after_s
-        if delay_s is None:
-            delay_s = min(BACKOFF_S * 2 ** (attempts - 1), BACKOFF_S_MAX) * random.uniform(0.75, 1)
-        if attempts >= most or charged >= CHARGED_ATTEMPTS_MAX or delay_s > RETRY_AFTER_S_MAX:
-            tries = "1 try" if attempts == 1 else f"{attempts} tries"
-            return Failure("permanent", f"{result.message} (gave up after {tries})", result.usage)
-        at = clock.now() + delay_s
-        run.tree.emit(events.Retrying(run.name, result.message, attempts, most, round(at)))
+        retry = retries.after(result)
+        if isinstance(retry, Failure):
+            return retry
+        at = clock.now() + retry.delay_s
+        run.tree.emit(
+            events.Retrying(run.name, result.message, retries.failed, retry.most, round(at))
+        )
         when = time.strftime("%H:%M:%S", time.localtime(at))
-        with run.waiting("retry", f"try {attempts + 1} of {most} at {when}: {result.message}"):
-            await trio.sleep(delay_s)
-
-
-def _attempts_max(run: Run, failure: Failure) -> int:
-    if failure.unreachable and not run.budget.tree.account.tokens.spent:
-        return ATTEMPTS_MAX_UNTRIED
-    return ATTEMPTS_MAX if failure.retry_after_s is None else ATTEMPTS_MAX_WHEN_TOLD
+        detail = f"try {retries.failed + 1} of {retry.most} at {when}: {result.message}"
+        with run.waiting("retry", detail):
+            await trio.sleep(retry.delay_s)
 
 
 async def _attempt(run: Run, step: Step, *, retry: bool) -> Result | None:
@@ -135,6 +120,8 @@ async def _attempt(run: Run, step: Step, *, retry: bool) -> Result | None:
             "The meter has the true figure, and later holds are wider."
         )
     if isinstance(result, Failure):
+        if result.usage is None:
+            tree.note("Failed calls were charged their holds, as estimated. ", result.message)
         return result
     if result.usage is None:
         tree.note(f"{model.name} reports no usage, so each call is charged its hold, as estimated.")

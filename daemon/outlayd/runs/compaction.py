@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from outlayd.providers.messages import Failure, Usage, UserMessage
-from outlayd.runs import trimming, wording
-from outlayd.runs.calls import Answered, Cause, Result, Step, call_model
+from outlayd.runs import export, trimming, wording
+from outlayd.runs.calls import Answered, Cause, Outdated, Result, Step, call_model
 from outlayd.runs.conversation import Size
 from outlayd.runs.entries import Revision, Summary
 from outlayd.runs.run import Run
-from outlayd.runs.text import clip
+from outlayd.runs.text import clip, last_of, one_line
 
 SUMMARY_TOKENS_MAX = 4096
 FULL = 0.9  # of the context, counting the next reply
@@ -27,6 +27,9 @@ def is_due(run: Run) -> bool:
 
 async def compact(run: Run) -> Result:
     talk, model, record, handoff = run.talk, run.model, run.record, run.tree.record.handoff
+    if (record.overflows or 0) > len(BEYOND_TOKENS):
+        await _abridge(run)
+        return Outdated()
     record.overflows = record.overflows or 0  # stored with the call, so that a restart goes on
     output = min(SUMMARY_TOKENS_MAX, model.max_output_tokens)
     room = FULL * model.context_max - output
@@ -47,17 +50,38 @@ async def compact(run: Run) -> Result:
         case Answered(reply) if not reply.text.strip():
             return Failure("permanent", f"{model.name} wrote an empty summary", Usage())
         case Answered(reply):
-            text, record.overflows = wording.SUMMARY.format(summary=reply.text), None
-            text += "" if handoff else wording.RESUME_TASK + talk.task
-            talk.add(Summary(text, talk.prefix_name, talk.task))
+            _replace_with(run, reply.text)
     return result
+
+
+async def _abridge(run: Run) -> None:
+    """Where not even the request for a summary fits, each step is kept in a few words."""
+    await run.host.store.commit()
+    messages = export.messages(run.talk.stored())
+    lines = [f"{one.role} {one.tool or ''}: {one.text}" for one in messages]
+    room = run.talk.history_bytes // 4  # in characters, which may take three bytes each
+    each = max(trimming.STUB_CHARS, room // len(lines))
+    _replace_with(run, last_of("\n".join(one_line(line, each) for line in lines), room))
+    run.tree.note(
+        f"A conversation was too long for {run.model.name} to summarise, so its steps were cut "
+        "short. Set the model's context_tokens in config.toml to summarise in time."
+    )
+
+
+def _replace_with(run: Run, summary: str) -> None:
+    talk, text = run.talk, wording.SUMMARY.format(summary=summary)
+    text += "" if run.tree.record.handoff else wording.RESUME_TASK + talk.task
+    talk.add(Summary(text, talk.prefix_name, talk.task))
+    run.record.overflows = None
+    run.save()
 
 
 def meet_overflow(run: Run) -> bool:
     """Whether a compaction may yet help. If not, it leaves the conversation fit to go on with."""
     talk, record = run.talk, run.record
     run.save()
-    if (record.overflows or 0) < len(BEYOND_TOKENS) and (talk.has_reply or is_due(run)):
+    remedies = len(BEYOND_TOKENS) + talk.has_history  # the last is to abridge it
+    if (record.overflows or 0) < remedies and (talk.has_history or is_due(run)):
         record.overflows = (record.overflows or 0) + 1
         return True
     last = talk.tail[-1]

@@ -66,9 +66,8 @@ class Conversation:
 
     def load(self, opening: Opening | None = None) -> None:
         """Read what is stored. A new `opening` is added if it offers tools that it lacks."""
-        store = self._host.store
-        entries = decode_entries(store.entries(self._id, from_last=SUMMARY_START))
-        self.length = store.count_entries(self._id) - len(entries)
+        entries = self.stored()
+        self.length = self._host.store.count_entries(self._id) - len(entries)
         openings = [entry for entry in entries if isinstance(entry, Opening | Summary)]
         if opening and openings and self._tools(opening) <= self._tools(openings[-1]):
             opening = None
@@ -82,6 +81,10 @@ class Conversation:
             self._fold(entry)
         if opening:
             self.add(opening)
+
+    def stored(self) -> list[Entry]:
+        """As of the last commit, from the last summary on."""
+        return decode_entries(self._host.store.entries(self._id, from_last=SUMMARY_START))
 
     def add(self, entry: Entry) -> None:
         self._host.store.append_entry(self._id, entry)
@@ -102,6 +105,14 @@ class Conversation:
     @property
     def has_reply(self) -> bool:
         return isinstance(self.tail[0], Reply)
+
+    @property
+    def has_history(self) -> bool:
+        return len(self._items) > 1
+
+    @property
+    def history_bytes(self) -> int:
+        return _bytes(self._items)
 
     @property
     def measured_tokens(self) -> int:

@@ -71,7 +71,10 @@ async def start(parent: Run, place: Place, arguments: str) -> Run:
     bound = opening_size(quoter, prefix, brief_bytes).bound + wording.BRIEF_NOTE_BYTES_MAX
 
     minimum = grant_minimum(quoter.quote, bound)
-    outcome = await parent.ask(Spawn(parent.budget, tokens, minimum, catchable=is_in_script(place)))
+    catchable, among = is_in_script(place), len(parent.unstarted)
+    outcome = await parent.ask(
+        Spawn(parent.budget, tokens, minimum, catchable=catchable, among=among)
+    )
     if isinstance(outcome, Denied):
         kind = ToolError if outcome.why == "too_small" else Unaffordable
         limit = limits.named([outcome.limit], tree.budget) if outcome.limit else ""

@@ -33,6 +33,8 @@ def of_question(tree: "Tree", question: QuestionRecord) -> InboxItem:
         text, command = question.asks.summary, f"outlay approve {name}"
         return _item(tree, name, "approval", text, command, question.opened_at)
     text = f"Ran out of {limits.named(tree.pauses.blocking, tree.budget)}."
+    if failure := next(filter(None, (run.failure for run in tree.live.values())), None):
+        text += f" Calls are failing: {failure}"
     command = f"outlay attach {tree.session.name}"
     return _item(tree, name_of("pause", question.id), "pause", text, command, question.opened_at)
 
@@ -47,8 +49,10 @@ def notice_ending(tree: "Tree") -> None:
     """Nobody saw how an unattended tree ended."""
     record, root = tree.record, tree.root.record
     failed = root.ending == "failed"
-    if not record.attended and (failed or record.scaled_down):
-        text = (root.reason or "") if failed else " ".join(record.notes)
+    lost = [run.record.reason for run in tree.runs.values() if run.record.ending == "failed"]
+    if not record.attended and (lost or record.scaled_down):
+        notes = record.notes if record.scaled_down else [f"Failed helpers: {len(lost)}.", lost[0]]
+        text = (root.reason or "") if failed else " ".join(filter(None, notes))
         kind, command = "failed" if failed else "scaled_down", f"outlay status {tree.session.name}"
         item = _item(tree, "", kind, text, command, int(clock.now()))
         post(tree.host, item, record.session, record.environment)

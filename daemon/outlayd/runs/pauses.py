@@ -106,9 +106,7 @@ class Pauses:
 
     def _note_finishing(self, met: Iterable[Limit]) -> None:
         named = limits.named(met, self._tree.budget)
+        lost = self._tree.session.account.tokens.estimated
+        doubt = f" {amounts.show(lost, 'tokens')} tokens of it are estimated, not billed for sure."
         text = f"Finished without helpers: {named} ran out."
-        if lost := self._tree.session.account.tokens.estimated:
-            text += (
-                f" {amounts.show(lost, 'tokens')} tokens of it are estimated, not billed for sure."
-            )
-        self._tree.note(text, scaled_down=True)
+        self._tree.note(text, doubt if lost else "", scaled_down=True)

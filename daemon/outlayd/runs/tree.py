@@ -109,12 +109,13 @@ class Tree:
         else:
             self.session.feed.changed()
 
-    def note(self, text: str, *, scaled_down: bool = False) -> None:
+    def note(self, text: str, detail: str = "", *, scaled_down: bool = False) -> None:
+        """A text is noted once, with the `detail` that it first had."""
         room = len(self.record.notes) < NOTES_MAX or (scaled_down and not self.record.scaled_down)
         self.record.scaled_down |= scaled_down
-        if room and text not in self.record.notes:
-            self.record.notes.append(text)
-            self.emit(events.Noted(text))
+        if room and not any(note.startswith(text) for note in self.record.notes):
+            self.record.notes.append(text + detail)
+            self.emit(events.Noted(text + detail))
         self.save()
 
     def add_helper(self, parent: Run, record: RunRecord, budget: RunBudget) -> Run:

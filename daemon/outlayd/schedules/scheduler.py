@@ -137,18 +137,21 @@ class Scheduler:
         wanted = await plans.make(self._sessions, asked)
         try:
             plan = await plans.make(self._sessions, stored)
-            if _places(plan) == _places(wanted):
+            places = {(one.name, one.base_url) for one in plan.models.values()}
+            lacking = (m for m in wanted.models.values() if (m.name, m.base_url) not in places)
+            if (model := next(lacking, None)) is None:
                 return plan
+            line = f'base_url = "{model.base_url}"'
         except Refusal as refusal:
             if refusal.code not in ("no_key", "no_model"):
                 raise
-        model = next((one for one in wanted.models.values() if one.key_digest), wanted.model)
+            model = next((one for one in wanted.models.values() if one.key_digest), wanted.model)
+            line = f'api_key_command = "pass show {model.provider}"'
         raise Refusal(
             "no_key",
-            f"a schedule runs without your shell's variables, and keys are never stored. Tell the "
-            f"daemon how to get this one (and any base_url) in {self._host.home.config}:\n"
-            f"  [providers.{model.provider}]\n"
-            f'  api_key_command = "pass show {model.provider}"',
+            f"a schedule runs without your shell's keys and base URLs, which are never stored. "
+            f"Tell the daemon how to reach {model.name} in {self._host.home.config}:\n"
+            f"  [providers.{model.provider}]\n  {line}",
         )
 
     def _is_working(self, record: ScheduleRecord) -> bool:
@@ -185,10 +188,6 @@ class Scheduler:
             at=int(clock.now()),
         )
         inbox.post(self._host, item, None, record.start.environment)
-
-
-def _places(plan: plans.Plan) -> dict[str, str]:
-    return {name: model.base_url for name, model in plan.models.items()}
 
 
 def _view(record: ScheduleRecord) -> Schedule:
