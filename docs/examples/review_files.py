@@ -5,9 +5,9 @@ TOKENS_PER_HELPER = 60_000
 files = (await ctx.call("list_files", pattern=ctx.input or "*.py")).splitlines()
 
 left = ctx.budget()["remaining"]
-helpers = min(len(files), left["children"])
-if left["tokens"] is not None:
-    helpers = min(helpers, max(1, left["tokens"] // TOKENS_PER_HELPER))
+limits = [left[unit] for unit in ("tokens", "helper_tokens") if left[unit] is not None]
+most = min([left["children"], *(tokens // TOKENS_PER_HELPER for tokens in limits)])
+helpers = min(len(files), max(1, most))
 batches = [files[first::helpers] for first in range(helpers)]
 ctx.log(f"{len(files)} files in {helpers} batches")
 

@@ -7,7 +7,7 @@ RATING = {
 }
 
 found = await ctx.call("search", pattern="TODO")
-files = [line for line in found.splitlines() if not line.split(":")[0].isdigit()]
+files = [line for line in found.splitlines() if ":" not in line or not line.split(":")[0].isdigit()]
 
 rated = {}
 try:

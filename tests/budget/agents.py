@@ -98,7 +98,8 @@ class Run:
         for brief in self.briefs[: None if self.turns[0].at_once or self.job.script else 1]:
             if not self.ending and brief in self.briefs and brief not in self.asking.values():
                 minimum = grant_minimum(quote, brief.opening_tokens)
-                self._ask(Spawn(self.budget, brief.grant, minimum), brief)
+                options = {"catchable": self.job.script, "among": len(self.briefs)}
+                self._ask(Spawn(self.budget, brief.grant, minimum, **options), brief)
         if self.ending or self.briefs or not all(child.ending for child in self.children):
             return
         turn, self.briefs = self.turns.pop(0), None

@@ -15,7 +15,7 @@ LIMITS = ("tokens", "usd", "helper_tokens", "time", "depth", "children")
 COVERED = {
     *(f"{policy}: {limit}" for policy in ("pause", "finish", "fail") for limit in LIMITS),
     *(f"choice: {choice}" for choice in ("continue", "finish", "stop")),
-    *(f"denied: {why}" for why in ("finishing", "too_small", "unfunded")),
+    *(f"denied: {why}" for why in ("finishing", "too_small", "unfunded", "exhausted")),
     *("granted helper", "sharing helper", "helper wrote up", "answer from the reserve"),
     *("cancel", "crash", "cut stream", "cut off by a shrunken cap", "lowering"),
     "large limit ran out",

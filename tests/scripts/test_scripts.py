@@ -247,17 +247,18 @@ async def test_a_prompt_can_follow_a_script_in_its_session(world):
     assert world.provider.rejected == []
 
 
-async def test_the_review_example_chunks_thirty_files_to_fit_its_budget(world):
+@pytest.mark.parametrize("limit", ["tokens", "helper_tokens"])
+async def test_the_review_example_chunks_thirty_files_to_fit_its_budget(world, limit):
     source = (EXAMPLES / "review_files.py").read_text()
-    status = await run(world, source, "f[123]?.txt", tokens="200k")
+    status = await run(world, source, "f[123]?.txt", **{limit: "200k"})
     briefs = world.provider.tasks()
     assert (status.state, status.scaled_down, len(briefs)) == ("done", False, 3)
     assert all(" ".join(briefs).count(f"f{number}.txt") == 1 for number in range(10, 40))
 
 
 async def test_the_triage_example_returns_what_it_rated(world):
-    for name in "abcdef":
-        (world.work / f"{name}.py").write_text("# TODO\n")
+    for name in ("2024", "a.py", "b.py", "c.py", "e.py", "f.py"):
+        (world.work / name).write_text("# TODO\n")
     world.provider.script = lambda turn: say('{"urgent": false, "why": "small"}')
     source = (EXAMPLES / "triage_todos.py").read_text()
     result = json.loads((await run(world, source, preset="quick", on_exhausted="finish")).answer)

@@ -4,7 +4,7 @@ import sys
 import pytest
 import trio
 
-from outlayd.tools.base import OUTPUT_BYTES_MAX
+from outlayd.tools.base import OUTPUT_BYTES_MAX, ToolError
 
 FILES = [".github/ci.yml", "a.py", "app/[id]/é (1).ts", "src/b.py", "src/deep/c.py", "src/d.md"]
 
@@ -135,3 +135,9 @@ async def test_a_search_says_so_when_only_the_number_of_files_cut_it(agent, put)
     assert found.endswith(
         "0999\n1:x\n[Cut. Files that match: 1001. Narrow the pattern, path or glob]"
     )
+
+
+async def test_a_pattern_of_two_lines_is_not_sent_to_an_option_that_the_tool_lacks(agent, put):
+    put("a.py")
+    with pytest.raises(ToolError, match=r"Search for one line\.$"):
+        await agent.call("search", pattern="a\\nb")

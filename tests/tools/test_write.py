@@ -19,6 +19,7 @@ from outlayd.tools.base import OUTPUT_BYTES_MAX, ToolError
         ("a\nb\r\nc\n", "b", "x\ny", "a\nx\r\ny\r\nc\n"),
         ("a\nb\r\nc\n", "a\nb\r\nc", "x\ny\r\nz", "x\ny\r\nz\n"),
         ("a\r\nb\r\nc\n", "\nb", "\nx", "a\r\nx\r\nc\n"),
+        ("a\r\nB\nc\r\n", "a\nB", "q\nB", "q\r\nB\nc\r\n"),
         ("\ufeffé\n\tb  \n\f", "é", "\\1", "\ufeff\\1\n\tb  \n\f"),
     ],
 )

@@ -59,6 +59,7 @@ async def ripgrep(
                 await process.wait()
         complaint = (await process.stderr.receive_some()).decode(errors="replace")
     if complaint:
+        complaint = re.sub("(?s)Consider enabling multiline.*", "Search for one line.", complaint)
         raise ToolError(cut_output(complaint.removeprefix("rg: ").strip(), 1000))
 
 

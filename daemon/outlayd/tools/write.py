@@ -120,7 +120,8 @@ def _edited(text: str, edit: EditFile) -> str:
         raise ToolError(f"old is in {edit.path} more than once. Add some lines around it.")
     [(end, start)] = starts.items()
     lines = text[start : text.find("\n", end - 1) + 1 or None]
-    return text[:start] + _in_the_style_of(lines if "\n" in lines else text, edit.new) + text[end:]
+    sample = next((near for near in (text[start:end], lines) if "\n" in near), text)
+    return text[:start] + _in_the_style_of(sample, edit.new) + text[end:]
 
 
 def _why_not(text: str, old: str) -> str:
