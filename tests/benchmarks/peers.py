@@ -108,7 +108,7 @@ def outlay(scenario, port):
 
 
 def first_answer_s(bench, *options, **variables):
-    """The whole command, with no daemon and no database."""
+    """The whole command, with no daemon."""
     command = [OUTLAY, "run", "depth=0 turns=0", *options]
     place = {"cwd": bench.world.work, "env": bench.world.environment | variables, "input": b""}
     return (
@@ -120,9 +120,11 @@ def with_price_table(port):
     url = f"http://127.0.0.1:{port}"
     variables = {"DEEPSEEK_API_KEY": "made-up", "DEEPSEEK_BASE_URL": f"{url}/v1"}
     with rig(url) as bench:
-        start_s = first_answer_s(bench, "--model", "deepseek", **variables)
+        first_s = first_answer_s(bench, "--model", "deepseek", **variables)
         bench.run("depth=1 fanout=2 turns=1")
-        return bench.memory_mib, start_s
+        memory = bench.memory_mib
+        bench.kill()
+        return memory, first_s, first_answer_s(bench, "--model", "deepseek", **variables)
 
 
 def streamed(bench, prompt):
@@ -157,7 +159,8 @@ def main(names=PEERS):
         hosted = [with_price_table(port) for _ in range(ROUNDS)]
     report(f"Beside the peers (medians of {ROUNDS})", [["", *COLUMNS], *rows])
     medians = map(statistics.median, zip(*hosted, strict=True))
-    report("Outlay with a model from the price table", [["idle MiB", "start s"], [*medians]])
+    headings = ["idle MiB", "first start s", "later start s"]
+    report("Outlay with a model from the price table", [headings, [*medians]])
 
 
 if __name__ == "__main__":
