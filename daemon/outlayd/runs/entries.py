@@ -66,7 +66,8 @@ SUMMARY_START = b'{"type":"summary"'
 Entry = (
     Opening | Prompt | UserMessage | Reply | Note | Intent | Settled | Finished | Revision | Summary
 )
+_decode = Decoder(Entry).decode
 
 
 def decode_entries(bodies: list[bytes]) -> list[Entry]:
-    return list(map(Decoder(Entry).decode, bodies))
+    return list(map(_decode, bodies))
