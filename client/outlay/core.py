@@ -80,11 +80,26 @@ def _decode(text: bytes | msgspec.Raw) -> Any:
     return decode and decode(text)
 
 
+def _encode(command: Command[Any]) -> bytes:
+    try:
+        return line(msgspec.to_builtins(command, enc_hook=_path_text))
+    except UnicodeEncodeError:
+        raise usage("some of the text is not valid UTF-8") from None
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise usage(f"{type(command).__name__} cannot be sent: {error}") from None
+
+
+def _path_text(value: object) -> str:
+    if not isinstance(value, os.PathLike):
+        raise TypeError(f"it holds a value of type {type(value).__name__}, which JSON lacks")
+    return os.fsdecode(value)
+
+
 class Connection:
     hello: Hello
 
     def __init__(self, socket: Socket) -> None:
-        self.socket = socket
+        self.socket, self.opened_at = socket, time.monotonic()
         self.farewell: ShuttingDown | None = None
         self._splitter = LineSplitter()
         self.lines: deque[bytes] = deque()
@@ -108,12 +123,9 @@ class Connection:
         return message
 
     async def ask(self, command: Command[R]) -> R:
-        gating.require(self.hello, command)
         self._last_id += 1
-        try:
-            data = line(replace(command, id=self._last_id))
-        except UnicodeEncodeError:
-            raise usage("some of the text is not valid UTF-8") from None
+        data = _encode(replace(command, id=self._last_id))
+        gating.require(self.hello, command)
         await self.socket.send(data)
         while True:
             match await self.read():
@@ -123,15 +135,22 @@ class Connection:
                     raise refused(code, message)
 
 
+class _Launch:
+    """One attempt to start the daemon, whose outcome all waiting tasks share."""
+
+    over = False
+    failure: str | None = None
+
+
 class Core:
     def __init__(self, wire: Wire, home: Home, variables: Mapping[str, str], start: bool) -> None:
         self.home, self._wire, self._start = home, wire, start
-        self._environment = {
-            name: text for name, text in variables.items() if _is_text(name + text)
-        }
+        texts = ((name, os.fsdecode(value)) for name, value in variables.items())
+        self._environment = {name: text for name, text in texts if _is_text(name + text)}
         self._idle: list[Connection] = []
         self._losses: deque[float] = deque(maxlen=LOSSES_MAX)
         self._no_start_until = 0.0
+        self._launch: _Launch | None = None
 
     async def hello(self) -> Hello:
         """A fresh connection's, as the daemon may have been upgraded since the last."""
@@ -181,7 +200,9 @@ class Core:
             message = "the daemon was stopped; its work goes on when it next starts"
             raise DaemonUnavailable("stopped", message)
         elif not stale:
-            self._losses.append(now)
+            # One death ends every connection that is open, and counts once.
+            if not self._losses or connection.opened_at >= self._losses[-1]:
+                self._losses.append(now)
             if len(self._losses) == LOSSES_MAX and now - self._losses[0] < START_S:
                 raise DaemonUnavailable("lost", f"the daemon keeps dying; see {self.home.log}")
 
@@ -203,11 +224,27 @@ class Core:
             elif not self._start:
                 raise DaemonUnavailable("not_running", "the daemon is not running")
             else:
-                from outlay.launching import start_daemon
-
-                await self._wire.offload(partial(start_daemon, self.home, self._environment))
+                await self._start_daemon()
                 started_at = time.monotonic()
         raise DaemonUnavailable("cannot_start", f"the daemon does not answer; see {self.home.log}")
+
+    async def _start_daemon(self) -> None:
+        from outlay.launching import start_daemon
+
+        if (launch := self._launch) and not launch.over:
+            while not launch.over:
+                await self._wire.sleep(POLL_S)
+            if launch.failure:
+                raise DaemonUnavailable("cannot_start", launch.failure)
+            return
+        self._launch = launch = _Launch()
+        try:
+            await self._wire.offload(partial(start_daemon, self.home, self._environment))
+        except DaemonUnavailable as error:
+            launch.failure = error.message
+            raise
+        finally:
+            launch.over = True
 
     async def _open(self) -> Connection:
         connection = Connection(await self._wire.connect(self.home.socket))

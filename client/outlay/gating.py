@@ -28,7 +28,7 @@ def require(hello: Hello, command: Command[Any]) -> None:
         raise _unavailable(f"{message}. Stop it with `kill {hello.pid}`; no work is lost.")
     if hello.revision >= commands.REVISION:
         return
-    for field in (None, *msgspec.to_builtins(command)):
+    for field in (None, *msgspec.to_builtins(command, enc_hook=str)):
         if (needed := _needs(kind, field)) > hello.revision:
             what = f"`{tag_of(kind)}`" + (f" with `{field}`" if field else "")
             raise _unavailable(

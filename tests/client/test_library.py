@@ -9,10 +9,12 @@ import pytest
 import trio
 
 import outlay
+from outlay import launching
 from outlay_protocol import commands, events
 from outlay_protocol.framing import Hello, line
 from tests.support import fake_daemon
 from tests.support.provider import say
+from tests.support.world import DEADLINE_S
 
 
 def start_run(world, **more):
@@ -108,3 +110,95 @@ async def test_a_variable_that_is_not_text_is_left_out_and_a_prompt_is_refused(w
     assert (await world.run()).answer == "done"
     with pytest.raises(outlay.BadRequest, match="UTF-8"):
         await world.begin(os.fsdecode(b"caf\xe9"))
+
+
+async def test_a_path_is_sent_as_its_text_and_what_cannot_be_sent_is_named(world):
+    world.client = world.new_client(HOME=world.root / "user")
+    status = await world.call(commands.StartRun(prompt="go", directory=world.work))
+    assert status.directory == str(world.work)
+    (loop := []).append(loop)
+    for value, cause in ((object(), "object"), ({(1, 2): ""}, "keys"), (loop, "recursion")):
+        with pytest.raises(outlay.BadRequest, match=cause):
+            await world.begin(environment=value)
+
+
+async def test_an_older_daemon_is_sent_a_path_too(cold, nursery):
+    asked = []
+
+    async def answer(stream):
+        asked.append(json.loads(await stream.receive_some()))
+        await stream.send_all(line({"type": "result", "id": 1, "data": {"sessions": []}}))
+
+    await fake_daemon.serve(nursery, cold.home, Hello(1, 1, "", "0.1", 1), answer)
+    async with outlay.AsyncClient(cold.home, environment={}, start=False) as client:
+        await client.call(commands.ListSessions(directory=cold.work))
+    cold.home.socket.unlink()
+    assert asked[0]["directory"] == str(cold.work)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    made, start = [], launching.start_daemon
+
+    def counted(home, environment):
+        made.append(home)
+        start(home, environment)
+
+    monkeypatch.setattr(launching, "start_daemon", counted)
+    return made
+
+
+async def at_once(count, work):
+    async with trio.open_nursery() as tasks:
+        for _ in range(count):
+            tasks.start_soon(work)
+
+
+async def test_many_tasks_outlive_one_kill_and_start_one_daemon_between_them(cold, launches):
+    cold.configure("parallel = 10")
+    client, answers = outlay.AsyncClient(cold.home, environment=cold.environment), []
+    first = (await client.hello()).pid
+
+    async def script(turn):
+        if len(cold.provider.turns) > 10:
+            return say("after the kill")
+        if len(cold.provider.turns) == 10:
+            os.kill(first, signal.SIGKILL)
+        return await trio.sleep_forever()
+
+    async def work():
+        status = await client.call(start_run(cold))
+        answers.append((await client.call(commands.Wait(session=status.session))).answer)
+
+    cold.provider.script = script
+    with trio.fail_after(DEADLINE_S):
+        await at_once(10, work)
+    assert (answers, len(launches)) == (["after the kill"] * 10, 2)
+
+
+async def test_many_tasks_share_one_failure_to_start(cold, launches):
+    client = outlay.AsyncClient(cold.home, environment=cold.environment)
+    cold.home.lock.mkdir()
+
+    async def work():
+        with pytest.raises(outlay.DaemonUnavailable, match="cannot start"):
+            await client.hello()
+
+    await at_once(10, work)
+    assert len(launches) == 1
+
+
+@pytest.mark.parametrize("tasks", [1, 10])
+async def test_a_daemon_that_drops_every_call_is_reported_to_every_task(cold, nursery, tasks):
+    await fake_daemon.serve(
+        nursery, cold.home, Hello(1, 1, "", "0.1", 1), lambda s: s.receive_some()
+    )
+    client = outlay.AsyncClient(cold.home, environment={}, start=False)
+
+    async def work():
+        with pytest.raises(outlay.DaemonUnavailable, match="keeps dying"):
+            await client.call(commands.GetDaemonStatus())
+
+    with trio.fail_after(DEADLINE_S):
+        await at_once(tasks, work)
+    cold.home.socket.unlink()
