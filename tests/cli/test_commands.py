@@ -265,3 +265,24 @@ async def test_the_demo_runs_out_goes_on_and_its_bill_is_the_ledgers(cold):
         <= account["limits"]["tokens"]
     )
     assert not cold.home.database.exists()
+
+
+async def test_a_schedule_names_its_zone_and_each_time_names_the_readers(world):
+    added = (await world.outlay("schedule", "add", "0 0 * * *", "go", TZ="Asia/Tokyo")).stdout
+    assert "0 0 * * * (Asia/Tokyo)" in added and "00:00 JST" in added
+    await world.outlay("schedule", "add", "0 5 * * *", "go")
+    listed = (await world.outlay("schedule", "list", TZ="UTC")).stdout
+    for shown in ("0 0 * * * (Asia/Tokyo)", "15:00 UTC", "0 5 * * * (machine's zone)"):
+        assert shown in listed
+
+
+async def test_a_pipe_gets_all_that_was_found_and_a_person_a_piece_and_then_the_card(world):
+    world.provider.script = fan_out(3, 39)
+    done = await world.outlay("run", "go", "--budget=50k", "--on-exhausted=pause")
+    partial = (await as_json(world, "status"))[1]["partial"]
+    waited, shown = await world.outlay("wait"), (await world.outlay("status")).stdout
+    assert partial in done.stdout and partial in waited.stdout
+    assert 0 < shown.count("has some text") < 10 < partial.count("has some text")
+    assert "`outlay status s_1 --json`" in shown
+    for told in (done.stderr, waited.stderr, shown):
+        assert "outlay resume s_1 --stop" in told.rstrip().splitlines()[-1]

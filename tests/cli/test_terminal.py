@@ -154,3 +154,21 @@ async def test_closing_the_terminal_leaves_it_running_and_ctrl_c_stops_it(
         await terminal.stream.send_all(b"\x03")
         assert await terminal.exit_code() == 6
     assert (await world.call(commands.GetStatus(session="s_1"))).state == state
+
+
+async def test_only_a_piece_of_what_was_found_is_shown_by_wait(world, terminal):
+    world.provider.script = fan_out(3, 39)
+    await world.run(tokens="50k")
+    await terminal.start("wait")
+    assert await terminal.exit_code() == 3
+    assert 0 < terminal.text.count("has some text") < 10
+    assert terminal.text.rstrip().endswith("Stop")
+
+
+async def test_only_a_piece_of_what_was_found_is_shown_after_a_stop(world, terminal):
+    world.provider.script = fan_out(3, 39)
+    await terminal.start("run", "go", "--budget", "50k")
+    await terminal.press(b"s", until="Pause answered")
+    assert await terminal.exit_code() == 6
+    assert 0 < terminal.text.count("has some text") < 10
+    assert "`outlay export s_1`" in terminal.text

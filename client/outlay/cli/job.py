@@ -4,8 +4,8 @@ from argparse import Namespace
 from typing import Any
 
 from outlay.cli import limits
+from outlay.display.limits import of_prompt as limits_of_prompt
 from outlay.errors import usage
-from outlay_protocol import amounts
 from outlay_protocol.commands import StartRun
 from outlay_protocol.framing import COMMAND_BYTES_MAX
 
@@ -34,18 +34,15 @@ def for_many_prompts(options: Namespace) -> tuple[dict[str, Any], StartRun]:
     """
     of_session = limits.fields(options, options.budget)
     of_prompt = {name: of_session.pop(name) for name in _OF_ONE_PROMPT if name in of_session}
-    for name, typed in of_prompt.items():
-        if name == "time":
-            amounts.parse_limit(typed, "time")
-        else:
-            amounts.parse(typed, "count")
-    return of_session, StartRun(
+    template = StartRun(
         prompt="",
         model=options.model,
         helper_model=options.helper_model,
         access=options.access or "ask",
         **of_prompt,
     )
+    limits_of_prompt(template)
+    return of_session, template
 
 
 def _read(path: str) -> str:

@@ -79,7 +79,7 @@ class _View:
 
     def conclude(self, status: Status) -> None:
         self._end_speech()
-        work = cards.work(status)
+        work = cards.work(status, whole=not self._speaks)
         if work and work != text.inert(self._last_reply):
             print(work, flush=True)
         console = self._console

@@ -3,13 +3,14 @@
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 
 from outlay import NotFound
 from outlay.cli import job
 from outlay.cli.context import STOPPED, Context, exit_code, print_json, tell
 from outlay.cli.interrupts import insisting
 from outlay.cli.narration import narrating
-from outlay.display import cards, text, tree
+from outlay.display import cards, tree
 from outlay_protocol.commands import Attach, Detach, GetStatus, StartRun, Stop, Wait
 from outlay_protocol.events import StatusUpdate, TextDelta
 from outlay_protocol.status import Status
@@ -88,24 +89,25 @@ def status(context: Context) -> None:
 
 def conclude(context: Context, status: Status) -> int:
     """Standard output gets only the work, so that it can be piped."""
-    context.report(status, cards.work)
+    context.report(status, partial(cards.work, whole=not sys.stdout.isatty()))
     if not context.options.json:
         sys.stdout.flush()
-        tell("\n".join([*_questions(status), *cards.remarks(status), cards.summary(status)]))
+        tell("\n".join([*cards.remarks(status), cards.summary(status), *_questions(status)]))
     return exit_code(status)
 
 
 def _questions(status: Status) -> list[str]:
     pause = [cards.pause_text(status.pause)] if status.pause else []
-    return [f"\n{card}\n" for card in (*pause, *map(cards.approval_text, status.approvals))]
+    return [f"\n{card}" for card in (*pause, *map(cards.approval_text, status.approvals))]
 
 
 def _in_full(status: Status) -> str:
-    parts = [cards.summary(status), tree.lines(status.runs, ROWS_MAX), *_questions(status)]
+    parts = [cards.summary(status), tree.lines(status.runs, ROWS_MAX)]
     if status.access == "full" or (status.access == "ask" and not status.sandboxed):
         parts.append("Commands run with no sandbox, so they can reach Outlay's own settings.")
-    answer = status.answer and f"\n{text.inert(status.answer)}"
-    return "\n".join(filter(None, [*parts, *cards.remarks(status), answer])).rstrip()
+    work = cards.work(status)
+    parts += [*cards.remarks(status), work and f"\n{work}", *_questions(status)]
+    return "\n".join(filter(None, parts)).rstrip()
 
 
 def _print_events(context: Context) -> int:

@@ -1,6 +1,7 @@
 """Work that starts by itself, and the inbox."""
 
 import os
+from functools import partial
 
 from outlay.cli import job
 from outlay.cli.context import Context
@@ -9,6 +10,7 @@ from outlay_protocol import commands
 from outlay_protocol.status import Amounts, InboxItem, Schedule
 
 _NOTICES = ("failed", "scaled_down", "not_started")
+_ZONES_SINCE = 3  # the protocol revision
 
 
 def add(context: Context) -> None:
@@ -19,7 +21,7 @@ def add(context: Context) -> None:
         access=options.access or "read-only",
         **job.work(options),
     )
-    context.report(context.call(command), _added)
+    context.report(context.call(command), partial(_added, context))
 
 
 def listing(context: Context) -> None:
@@ -27,8 +29,8 @@ def listing(context: Context) -> None:
         rows = [
             [
                 one.id,
-                text.one_line(one.cron),
-                text.moment(one.next[0]) if one.next else "never",
+                _when(context, one),
+                text.zoned_moment(one.next[0]) if one.next else "never",
                 _most(one.most_per_day),
                 (one.last_session or "") + (f" ({one.skipped} skipped)" if one.skipped else ""),
                 text.one_line(f"{one.title} ({one.directory})"),
@@ -84,9 +86,17 @@ def _item(item: InboxItem) -> str:
     return text.inert("\n".join(lines))
 
 
-def _added(schedule: Schedule) -> str:
+def _when(context: Context, schedule: Schedule) -> str:
+    if schedule.zone is not None:
+        return text.one_line(f"{schedule.cron} ({schedule.zone or 'UTC'})")
+    known = context.client.hello().revision >= _ZONES_SINCE
+    return text.one_line(schedule.cron) + (" (machine's zone)" if known else "")
+
+
+def _added(context: Context, schedule: Schedule) -> str:
     rows = [
-        ["Next", ", ".join(map(text.moment, schedule.next))],
+        ["When", _when(context, schedule)],
+        ["Next", ", ".join(map(text.zoned_moment, schedule.next))],
         ["Most per firing", _most(schedule.most_per_firing)],
         ["Most per day", _most(schedule.most_per_day)],
     ]

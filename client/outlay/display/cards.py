@@ -9,6 +9,7 @@ from outlay_protocol.status import Approval, Choice, Pause, Raise, Status
 
 Question = Pause | Approval
 
+PIECE_LINES, PIECE_CHARS = 8, 600
 PAUSE_TITLE = "Paused: a limit has run out"
 CHOICES: dict[Choice, str] = {
     "continue": "Continue with more",
@@ -99,10 +100,23 @@ def summary(status: Status) -> str:
     return f"{status.session} {state(status)} · {meter.line(status.budget)}"
 
 
-def work(status: Status) -> str:
-    """The answer, or what there is of one."""
-    partial = status.partial and f"Unfinished. Found so far:\n\n{status.partial}"
-    return text.inert(status.answer or partial or "")
+def work(status: Status, *, whole: bool = False) -> str:
+    """The answer, or what there is of one. That is mostly raw results, so a person gets a piece."""
+    if status.answer or not status.partial:
+        return text.inert(status.answer or "")
+    found = status.partial
+    piece = "\n".join(found[:PIECE_CHARS].split("\n")[:PIECE_LINES]).rstrip()
+    if not whole and piece != found.rstrip():
+        rest = f"`outlay status {status.session} --json` and `outlay export {status.session}`"
+        found = f"{piece}\n… {rest} have the rest."
+    return text.inert(f"Unfinished. Found so far:\n\n{found}")
+
+
+def dropped(title: str | None = None) -> str:
+    """For a prompt that was stopped in the queue."""
+    if title:
+        return f"Dropped before it started: {title}"
+    return "A prompt was dropped before it started."
 
 
 def remarks(status: Status) -> list[str]:

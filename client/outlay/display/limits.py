@@ -7,7 +7,8 @@ from msgspec import UNSET
 
 from outlay.display import text
 from outlay_protocol import amounts
-from outlay_protocol.status import AccountStatus, Budget
+from outlay_protocol.commands import StartRun
+from outlay_protocol.status import AccountStatus, Budget, Status
 
 _UNITS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "tokens": ("tokens", text.tokens),
@@ -36,6 +37,27 @@ def typed_fields(words: list[str]) -> dict[str, Any]:
     """From the words after `/budget`: amounts, or a limit's name and then its amount."""
     limit = _NAMED.get(words[0].removeprefix("--"))
     return {limit: " ".join(words[1:])} if limit else budget_fields(words)
+
+
+def of_prompt(prompt: StartRun) -> dict[str, int | None]:
+    """The limits that a prompt sets for itself, as a status has them. Refuses a bad amount."""
+    found: dict[str, int | None] = {
+        name: amounts.parse(typed, "count")
+        for name, typed in (("depth", prompt.depth), ("children", prompt.children))
+        if typed is not None
+    }
+    if prompt.time is not None:
+        most_ms = amounts.parse_limit(prompt.time, "time")
+        found["seconds"] = most_ms and most_ms // 1000
+    return found
+
+
+def anticipate(status: Status, template: StartRun) -> None:
+    """Until a session's first prompt the daemon knows only the preset's, so put in the rest."""
+    if status.run is None:
+        for name, limit in of_prompt(template).items():
+            setattr(status.budget.tree.limits, name, limit)
+            status.budget.tree.sources[name] = "session"
 
 
 def table(budget: Budget) -> str:

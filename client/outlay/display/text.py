@@ -39,6 +39,10 @@ def moment(at: int) -> str:
     return time.strftime("%a %Y-%m-%d %H:%M", time.localtime(at))
 
 
+def zoned_moment(at: int) -> str:
+    return f"{moment(at)} {one_line(time.localtime(at).tm_zone)}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
