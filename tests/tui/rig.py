@@ -34,8 +34,8 @@ class Rig:
         return await asyncio.to_thread(trio.from_thread.run, work, trio_token=self._token)
 
     @asynccontextmanager
-    async def chat(self, status=None, size=(80, 24), budget=None, access="ask", model=None):
-        template = StartRun(prompt="", access=access, model=model)
+    async def chat(self, status=None, size=(80, 24), budget=None, access="ask", **prompts):
+        template = StartRun(prompt="", access=access, **prompts)
         client, job = self.world.new_client(), Job(str(self.world.work), budget or {}, template)
         first = GetStatus(session=status.session) if status else job.new_session()
         app = ChatApp(Chat(client, job, await client.call(first)))

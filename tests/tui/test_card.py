@@ -98,3 +98,26 @@ async def test_each_approval_is_shown_and_answered_on_its_own(rig):
         assert "+in a" in seat.screen
         assert "✗ write_file b" in seat.screen
     assert [(rig.world.work / name).exists() for name in "ab"] == [True, False]
+
+
+@pytest.mark.parametrize("size", [(80, 24), (79, 24), (70, 24), (40, 24), (40, 18)])
+@under_asyncio
+async def test_every_answer_to_a_pause_is_on_a_small_screen(rig, size):
+    async with rig.chat(await paused(rig), size=size) as seat:
+        for seen in ("c Continue with more", "m amount", "f Finish without helpers", "s Stop"):
+            await seat.sees(seen)
+        assert "Limit" in seat.screen and "Ask, or /" in seat.screen
+
+
+@under_asyncio
+async def test_an_approvals_answers_and_its_last_line_are_reached_as_the_screen_narrows(rig):
+    write = call("write_file", path="a", content="line\n" * 40 + "the end\n")
+    rig.provider.script = lambda turn: use(write)
+    async with rig.chat() as seat:
+        await seat.send("write")
+        await seat.reads_card()
+        await seat.pilot.resize_terminal(36, 20)
+        for seen in ("y Allow", "a Always for this session", "n Deny"):
+            await seat.sees(seen)
+        await seat.press("shift+tab", *["pagedown"] * 20)
+        await seat.sees("+the end")

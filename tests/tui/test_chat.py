@@ -1,5 +1,7 @@
 """Prompts, commands, helpers and history."""
 
+import re
+
 import trio
 from textual.events import Paste
 
@@ -137,3 +139,41 @@ async def test_with_no_terminal_it_says_so(world):
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.count("\n") == 1
     assert "needs a terminal" in done.stderr
+
+
+@under_asyncio
+async def test_stopping_names_the_prompt_it_drops_and_keeps_the_tree_and_the_meter(rig):
+    rig.provider.script = lambda turn: (
+        use(call("delegate", brief="the helper")) if turn.task == "go" else trio.sleep_forever()
+    )
+    async with rig.chat(size=(140, 30)) as seat:
+        await seat.send("go")
+        await seat.sees("└ ● the helper")
+        await seat.send("q1")
+        await seat.sees("Queued: q1")
+        await seat.send("/stop")
+        for seen in ("Dropped before it started: q1", "Stopped.", "└ ■ the helper", "1/10 helpers"):
+            await seat.sees(seen)
+        assert seat.screen.count("Stopped.") == 1
+
+
+@under_asyncio
+async def test_before_the_first_prompt_the_limits_are_those_that_it_will_have(rig):
+    async with rig.chat(size=(100, 40), budget={"preset": "quick"}, time="7min") as seat:
+        await seat.sees("0s/7min")
+        await seat.send("/budget")
+        await seat.until(lambda: re.search(r"prompt depth +0 +1 +preset quick", seat.screen))
+        assert re.search(r"prompt time +0s +7min +you", seat.screen)
+        await seat.send("/preset normal")
+        await seat.sees("0/10m tokens")
+        assert "0s/7min" in seat.screen
+
+
+@under_asyncio
+async def test_a_model_of_an_unknown_provider_is_taken_with_a_warning(rig):
+    async with rig.chat(size=(160, 24), model="nada/x") as seat:
+        await seat.sees("no model of 'nada'")
+        await seat.send("/model local/unlisted")
+        await seat.send("/model nope/x")
+        await seat.sees("no model of 'nope'")
+        assert (seat.screen.count("no model of"), seat.chat.model) == (2, "nope/x")

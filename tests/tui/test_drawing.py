@@ -12,12 +12,19 @@ REPLY = (
 )
 
 
-def drawn(*parts):
-    return [line for block in parts for line in block.lines(Console(), 70, False)]
+def drawn(*parts, unfolded=False):
+    return [line for block in parts for line in block.lines(Console(), 70, unfolded)]
 
 
-def words(*parts):
-    return [line.text.strip() for line in drawn(*parts)]
+def words(*parts, unfolded=False):
+    return [line.text.strip() for line in drawn(*parts, unfolded=unfolded)]
+
+
+def history_of(*heard):
+    history = History()
+    for event in (events.TreeStarted("r_1", "go"), *heard):
+        history.hear(event)
+    return history.blocks[1:]
 
 
 @pytest.mark.parametrize(
@@ -29,6 +36,7 @@ def words(*parts):
         ("![cat](http://a.test/c.png)", "[image: cat] (http://a.test/c.png)"),
         ("<http://a.test/%1b>", "http://a.test/\\x1b (http://a.test/%1b)"),
         ("a&#x202e;b \x1b[2J", "a\\u202eb \\x1b[2J"),
+        ("__init__.py, a/__main__.py, **b** _c_", "__init__.py, a/__main__.py, b c"),
         ("```\n\x1b[31m\n```", "\\x1b[31m"),
     ],
 )
@@ -71,3 +79,30 @@ def test_history_reads_the_same_wherever_a_page_ends(cut):
     history.prepend(stored[:cut], 0)
     told = ["✓ edit_file a.py", "-a", "+b", "◆ 2 helpers one · two", "answer"]
     assert words(*history.blocks)[1:] == told
+
+
+def test_a_commands_output_is_folded_to_its_end_and_stays_text():
+    lines = [*map(str, range(20)), "[red]\x1b[2J", "[Exit status 1]"]
+    told = history_of(
+        events.ToolStarted("r_1", "c1", "shell", "make"),
+        events.ToolEnded("r_1", "c1", error="0 1 2…", output="\n".join(lines)),
+    )
+    end = ["16", "17", "18", "19", "[red]\\x1b[2J", "[Exit status 1]"]
+    assert words(*told) == ["✗ shell make", "… 16 more lines (Ctrl+O)", *end]
+    assert words(*told, unfolded=True) == ["✗ shell make", *lines[:16], *end]
+
+
+def test_with_no_output_as_from_an_older_daemon_the_error_is_shown():
+    told = history_of(
+        events.ToolStarted("r_1", "c1", "shell", "make"), events.ToolEnded("r_1", "c1", error="no")
+    )
+    assert words(*told) == ["✗ shell make", "no"]
+
+
+def test_a_dropped_prompt_does_not_cut_the_reply_that_is_streaming():
+    told = history_of(
+        events.TextDelta("r_1", 0, "one"),
+        events.TreeEnded("r_2", "stopped", None, False, None),
+        events.TextDelta("r_1", 3, " two"),
+    )
+    assert words(*told) == ["A prompt was dropped before it started.", "one two"]

@@ -45,6 +45,7 @@ class ChatApp(App[None]):
     AUTO_FOCUS = "#prompt, OptionList"
     ENABLE_COMMAND_PALETTE = False
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (WIDE_CELLS, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (TALL_LINES, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = in_order(
         {
             "escape": "escape",
@@ -73,16 +74,18 @@ class ChatApp(App[None]):
         self._prompt = Prompt("Ask, or / for commands", commands.COMMANDS)
         self._meters = Meters(self.chat.status)
         yield self._top
-        yield Container(self._pane, self._tree, id="body")
-        yield from (self._card, self._notice, self._prompt, self._meters)
+        yield Container(Container(self._pane, self._tree, id="body"), self._card, id="middle")
+        yield from (self._notice, self._prompt, self._meters)
 
     def on_mount(self) -> None:
         self.say("")
         self._draw()
         self._follow()
         self.run_worker(self._keep_drawing())
-        if not self.chat.model:
-            self.run_worker(self._find_model())
+        template = self.chat.job.template
+        named = [name for name in (template.model, template.helper_model) if name]
+        if named or not self.chat.model:
+            self.run_worker(self.check_models(*named))
 
     def on_unmount(self) -> None:
         self.chat.client.close()
@@ -130,14 +133,22 @@ class ChatApp(App[None]):
         self._following = True
         self.run_worker(follow(), group="follow", exclusive=True)
 
-    async def _find_model(self) -> None:
-        """With no model at all, the refusal tells how to get going before anything is typed."""
+    async def check_models(self, *names: str) -> None:
+        """Finds the default, and warns of a provider that has no models, before a prompt is typed.
+
+        With no model at all, the refusal tells how to get going. An unlisted name may be valid.
+        """
         try:
             models = (await self.chat.call(ListModels())).models
         except OutlayError as error:
             self.add(blocks.remark(error.message, "yellow"))
             return
         self.chat.default_model = next((model.name for model in models if model.default), None)
+        known = sorted({model.name.partition("/")[0] for model in models})
+        for name in names:
+            if (provider := name.partition("/")[0]) not in known:
+                doubt = f"Outlay lists no model of {provider!r}, so {name} may be refused."
+                self.add(blocks.remark(f"{doubt} It has models of {', '.join(known)}.", "yellow"))
         self.chat.changed.set()
 
     async def _keep_drawing(self) -> None:

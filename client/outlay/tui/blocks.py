@@ -1,6 +1,7 @@
 """The pieces of a conversation. Each is drawn when it is first seen, and kept for that width."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
@@ -13,18 +14,26 @@ from outlay.tui.markdown import markdown, settled
 from outlay_protocol.events import ToolEnded
 from outlay_protocol.status import Message, RunState
 
-FOLDED_LINES = 24
-FOLDED_RESULT_LINES = 6
 TITLES_SHOWN = 4
 
 
+class Fold(NamedTuple):
+    """How many lines stay in sight at each end of a folded block."""
+
+    first: int
+    last: int = 0
+
+
+LONG_FOLD, RESULT_FOLD, OUTPUT_FOLD = Fold(24), Fold(6), Fold(1, last=6)
+
+
 class Block:
-    """Blocks are a line apart, unless both are `tight`. Past `folded` lines, the rest is hidden."""
+    """Blocks are a line apart, unless both are `tight`. With no `fold` it is always whole."""
 
     def __init__(
-        self, draw: Callable[[], RenderableType], *, tight: bool = False, folded: int | None = None
+        self, draw: Callable[[], RenderableType], *, tight: bool = False, fold: Fold | None = None
     ) -> None:
-        self.tight, self._folded = tight, folded
+        self.tight, self.fold = tight, fold
         self.redraw(draw)
 
     def redraw(self, draw: Callable[[], RenderableType]) -> None:
@@ -34,10 +43,11 @@ class Block:
     def lines(self, console: Console, width: int, unfolded: bool) -> list[Strip]:
         if width != self._width:
             self._width, self._lines = width, strips(console, self._draw(), width)
-        if unfolded or self._folded is None or len(self._lines) <= self._folded + 1:
-            return self._lines
-        more = f"  … {len(self._lines) - self._folded:,} more lines (Ctrl+O)"
-        return self._lines[: self._folded] + strips(console, Text(more, "dim"), width)
+        lines, fold = self._lines, self.fold
+        if unfolded or fold is None or (hidden := len(lines) - sum(fold)) <= 1:
+            return lines
+        more = strips(console, Text(f"  … {hidden:,} more lines (Ctrl+O)", "dim"), width)
+        return lines[: fold.first] + more + lines[fold.first + hidden :]
 
 
 class Speech(Block):
@@ -92,7 +102,7 @@ def remark(words: str, style: str = "dim") -> Block:
 def prompt(words: str) -> Block:
     return Block(
         lambda: _marked(Text("❯", "bold blue"), Text(text.inert(words), "bold")),  # noqa: RUF001
-        folded=FOLDED_LINES,
+        fold=LONG_FOLD,
     )
 
 
@@ -101,11 +111,13 @@ def reply(words: str) -> Block:
 
 
 def step(state: RunState | None, name: str, summary: str, ended: ToolEnded | None = None) -> Table:
-    """A tool call, with its error or its diff. An export does not tell a call's `state`."""
+    """A tool call, with its output, error or diff. An export does not tell a call's `state`."""
     head = Text.assemble(text.one_line(name), " ", (text.one_line(summary), "dim"))
     head.no_wrap, head.overflow = True, "ellipsis"
     parts = [head]
-    if ended and ended.error:
+    if ended and ended.output:
+        parts.append(Text(text.inert(ended.output).rstrip(), "red" if ended.error else "dim"))
+    elif ended and ended.error:
         parts.append(Text(text.one_line(ended.error), "red"))
     if ended and ended.diff:
         parts.append(drawing.diff(ended.diff))
@@ -134,6 +146,6 @@ def _message(message: Message) -> Block:
             return Block(
                 lambda: _indented(Text(text.inert(message.text), "dim")),
                 tight=True,
-                folded=FOLDED_RESULT_LINES,
+                fold=RESULT_FOLD,
             )
     return reply(message.text)

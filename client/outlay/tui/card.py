@@ -13,7 +13,7 @@ from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import HorizontalGroup, VerticalGroup, VerticalScroll
+from textual.containers import HorizontalGroup, VerticalGroup
 from textual.content import Content
 from textual.message import Message
 from textual.widgets import Button, Input, Static
@@ -57,6 +57,14 @@ class _Amount(Input):
             self.action_delete_left()
 
 
+class _Answers(HorizontalGroup):
+    """Side by side if all fit, and else one to a line."""
+
+    def on_resize(self) -> None:
+        needed = sum(one.outer_size.width + one.styles.margin.width for one in self.children)
+        self.set_class(needed - 1 > self.size.width, "-stacked")  # the last needs no margin
+
+
 class Card(VerticalGroup):
     BINDINGS: ClassVar[list[BindingType]] = in_order(
         {
@@ -65,8 +73,8 @@ class Card(VerticalGroup):
             "tab": "next(1)",
             "up": "read(-1)",
             "down": "read(1)",
-            "pageup": "read(-8)",
-            "pagedown": "read(8)",
+            "pageup": "page(-1)",
+            "pagedown": "page(1)",
         }
     )
 
@@ -80,15 +88,14 @@ class Card(VerticalGroup):
         self.question: cards.Question | None = None
         self.hears_at = 0.0
         self._body, self._problem = Static(), Static(id="problem")
-        self._scroll = VerticalScroll(self._body, can_focus=False)
         self._adds = Static(id="adds")
         self._amount = _Amount(
             placeholder="m amount", compact=True, restrict="[ -~]*", select_on_focus=False
         )
         self._amount.cursor_blink = False
         pause = [_Choice(key, one, cards.CHOICES[one]) for key, one in cards.PAUSE_KEYS.items()]
-        self._pause = HorizontalGroup(pause[0], self._amount, *pause[1:])
-        self._approval = HorizontalGroup(
+        self._pause = _Answers(pause[0], self._amount, *pause[1:])
+        self._approval = _Answers(
             *(
                 _Choice(key, one, cards.APPROVAL_CHOICES[one])
                 for key, one in cards.APPROVAL_KEYS.items()
@@ -97,7 +104,8 @@ class Card(VerticalGroup):
         self.display = False
 
     def compose(self) -> ComposeResult:
-        yield from (self._scroll, self._pause, self._approval, self._adds, self._problem)
+        yield self._body
+        yield VerticalGroup(self._pause, self._approval, self._adds, self._problem, id="answers")
 
     def show(self, questions: list[cards.Question]) -> None:
         before = self.question
@@ -131,7 +139,7 @@ class Card(VerticalGroup):
             self.screen.set_focus(self.screen.query_one("#prompt"))
         self.display = self.question is not None
         self.hears_at, self._amount.value = time.monotonic() + cards.DEAF_S, ""
-        self._scroll.scroll_home(animate=False)
+        self.scroll_home(animate=False)
         self.complain("")
 
     def complain(self, problem: str) -> None:
@@ -143,7 +151,7 @@ class Card(VerticalGroup):
             self.screen.set_focus(self._row.children[0])
 
     @property
-    def _row(self) -> HorizontalGroup:
+    def _row(self) -> _Answers:
         return self._pause if isinstance(self.question, Pause) else self._approval
 
     def action_next(self, step: int) -> None:
@@ -157,7 +165,11 @@ class Card(VerticalGroup):
             self.screen.set_focus(self._amount)
 
     def action_read(self, lines: int) -> None:
-        self._scroll.scroll_relative(y=lines, animate=False)
+        self.scroll_relative(y=lines, animate=False, immediate=True)
+
+    def action_page(self, pages: int) -> None:
+        in_sight = self.size.height - self.query_one("#answers").outer_size.height
+        self.action_read(pages * max(1, in_sight - 1))
 
     def action_choose(self, key: str) -> None:
         if time.monotonic() < self.hears_at:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from outlay import AsyncClient
-from outlay.display import cards
+from outlay.display import cards, limits
 from outlay.tui.history import History
 from outlay_protocol import commands, events
 from outlay_protocol.status import RunStatus, Status
@@ -44,6 +44,15 @@ class Chat:
         self._seq: int | None = None
         self._page_events = PAGE_EVENTS
         self.changed.set()
+
+    @property
+    def status(self) -> Status:
+        return self._status
+
+    @status.setter
+    def status(self, status: Status) -> None:
+        limits.anticipate(status, self.job.template)
+        self._status = status
 
     @property
     def session(self) -> str:

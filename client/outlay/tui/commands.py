@@ -54,7 +54,9 @@ async def obey(app: "ChatApp", words: str) -> None:
     if not found:
         status = await app.chat.call(app.chat.job.start(app.chat.session, words))
         if app.chat.working and app.chat.status.run != status.run:
-            app.add(blocks.remark(f"Queued: {status.runs[0].title}"))
+            root = status.runs[0]
+            app.chat.history.queued[root.id] = root.title
+            app.add(blocks.remark(f"Queued: {root.title}"))
         return
     name, argument = found[1], (found[2] or "").strip()
     if name not in COMMANDS:
@@ -82,8 +84,9 @@ def described(names: list[str]) -> dict[str, str]:
 async def _budget(app: "ChatApp", argument: str) -> None:
     chat, words = app.chat, argument.split()
     if not words:
-        budget = await chat.call(commands.GetTokenBudgetStatus(session=chat.session))
-        app.add(blocks.shown(Text(limits.table(budget))))
+        status = await chat.call(commands.GetStatus(session=chat.session))
+        limits.anticipate(status, chat.job.template)
+        app.add(blocks.shown(Text(limits.table(status.budget))))
         return
     await chat.call(commands.SetTokenBudget(session=chat.session, **limits.typed_fields(words)))
 
@@ -111,6 +114,7 @@ async def _model(app: "ChatApp", name: str) -> None:
         name = names[await _pick(app, "Models", rows, app.chat.model)]
     app.chat.job.template.model = name
     app.add(blocks.remark(f"The next prompts go to {name}."))
+    await app.check_models(name)
 
 
 @_command("TEXT", "Message the working agent, without queueing")

@@ -27,7 +27,9 @@ class History:
         self.prepended = 0  # how many blocks older pages have put in front
         self.roots: set[str] = set()
         self._entries: list[Event | Block] = []
+        self.queued: dict[str, str] = {}  # the title of each prompt that was seen to wait its turn
         self._speech: Speech | None = None
+        self._speaker = ""
         self._start_over()
 
     def _start_over(self) -> None:
@@ -36,6 +38,7 @@ class History:
         self._asked: dict[str, str] = {}
         self._helpers: tuple[Block, list[str]] | None = None
         self._last_reply = ""
+        self._started: set[str] = set()
 
     @property
     def blocks(self) -> list[Block]:
@@ -43,9 +46,11 @@ class History:
 
     def hear(self, event: Event) -> None:
         match event:
-            case events.StatusUpdate():
+            case events.StatusUpdate(status):
+                self.queued |= {one.id: one.title for one in status.queued}
                 return
-            case events.TextDelta(_, offset, more):
+            case events.TextDelta(run, offset, more):
+                self._speaker = run
                 if offset == 0 or self._speech is None:
                     self._speech = Speech()
                 self._speech.text += more
@@ -54,7 +59,7 @@ class History:
                 self.roots.add(run)
             case events.Replied():
                 self._speech = None
-            case events.TreeEnded(state=state) if self._speech:
+            case events.TreeEnded(self._speaker, state) if self._speech:
                 if state != "done":  # what it had said is stored nowhere else
                     self.add(self._speech)
                 self._speech = None
@@ -91,7 +96,8 @@ class History:
         match entry:
             case Block():
                 self._told.append(entry)
-            case events.TreeStarted(_, prompt):
+            case events.TreeStarted(run, prompt):
+                self._started.add(run)
                 self._last_reply = ""
                 self._told.append(blocks.prompt(prompt))
             case events.Replied(_, words):
@@ -103,6 +109,8 @@ class History:
                 self._end_call(entry)
             case events.RunStarted(title=title):
                 self._add_helper(title)
+            case events.TreeEnded(run, "stopped") if self._never_started(run):
+                self._remark(cards.dropped(self.queued.get(run)))
             case events.TreeEnded():
                 self._end_tree(entry)
             case events.ApprovalAsked(approval):
@@ -125,6 +133,10 @@ class History:
             case events.Noted(words):
                 self._told.append(blocks.remark(f"Note: {words}", "yellow"))
 
+    def _never_started(self, root: str) -> bool:
+        """Before any start is told, a tree's own may be on a page that has not been read."""
+        return root not in self._started and bool(self._started or root in self.queued)
+
     def _remark(self, words: str, style: str = "dim") -> None:
         self._told.append(blocks.remark(text.one_line(words), style))
 
@@ -132,7 +144,7 @@ class History:
         self, state: RunState, name: str, summary: str, ended: events.ToolEnded | None = None
     ) -> Block:
         draw = partial(blocks.step, state, name, summary, ended)
-        self._told.append(Block(draw, tight=True, folded=blocks.FOLDED_LINES))
+        self._told.append(Block(draw, tight=True, fold=blocks.LONG_FOLD))
         return self._told[-1]
 
     def _end_call(self, ended: events.ToolEnded) -> None:
@@ -140,6 +152,8 @@ class History:
         if ended.call in self._calls:
             started, block = self._calls.pop(ended.call)
             block.redraw(partial(blocks.step, state, started.tool, started.summary, ended))
+            if ended.output:
+                block.fold = blocks.OUTPUT_FOLD
         elif ended.diff:
             self._step(state, ended.run, "changed a file", ended)
 
