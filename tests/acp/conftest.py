@@ -1,5 +1,6 @@
 import pytest
 import trio.testing
+from msgspec.structs import replace
 
 from outlay.acp import rpc
 from outlay.acp.agent import serve
@@ -12,9 +13,10 @@ async def connect(world, nursery, monkeypatch):
     """Makes an editor, with an agent of its own in the test's loop."""
     monkeypatch.setattr(rpc, "LAST_ANSWERS_S", 0.01)
 
-    def connect(**limits):
+    def connect(prompts=None, **limits):
         ours, theirs = trio.testing.memory_stream_pair()
         editor, template = Editor(ours, world.work), StartRun(prompt="", access="ask")
+        template = replace(template, **prompts or {})
         editor.left = trio.Event()
 
         async def agent():

@@ -1,5 +1,7 @@
 """Prompts, what the editor sees of them, and sessions."""
 
+import re
+
 import pytest
 import trio
 
@@ -148,3 +150,32 @@ async def test_modes_are_presets(world, editor, connect):
     await editor.until(lambda: editor.updates("current_mode_update")[-1]["currentModeId"] == "deep")
     with pytest.raises(Failed, match="choose from"):
         await editor.call("session/set_mode", sessionId=editor.session, modeId="lavish")
+
+
+@pytest.mark.parametrize(("code", "status"), [(0, "completed"), (3, "failed")])
+async def test_a_commands_output_is_its_calls_content(world, connect, code, status):
+    shell = call("shell", command=f"printf 'one\\n```\\n'; exit {code}")
+    world.provider.script = lambda turn: say("over") if turn.step else use(shell)
+    await (editor := connect({"access": "full"})).new()
+    await editor.prompt("go")
+    (ran,) = editor.tool_calls
+    shown = ran["content"][0]["content"]["text"]
+    assert (ran["status"], shown) == (status, f"````\none\n```\n[Exit status {code}]\n````")
+
+
+async def test_before_the_first_prompt_the_limits_are_those_that_it_will_have(connect):
+    await (editor := connect({"children": "7"}, preset="quick")).new()
+    assert re.search(r"prompt depth +0 +1 +preset quick", await editor.prompt("/budget"))
+    await editor.call("session/set_mode", sessionId=editor.session, modeId="normal")
+    shown = await editor.prompt("/budget")
+    assert re.search(r"prompt children +0 +7 +you\n.*depth +0 +3 +preset normal", shown)
+
+
+async def test_a_prompt_that_is_dropped_from_the_queue_is_not_called_a_stop(world, editor):
+    world.provider.script = lambda turn: trio.sleep_forever()
+    await editor.begin("go")
+    await world.provider.until(lambda: world.provider.turns)
+    queued = await world.begin("next", session=editor.session)
+    await world.call(commands.Stop(session=editor.session, run=queued.run))
+    await editor.until(lambda: "dropped before it started" in editor.said)
+    assert "Stopped." not in editor.said

@@ -47,12 +47,19 @@ async def test_each_bad_line_gets_its_error_and_the_next_is_served(world, connec
         ("session/prompt", {"sessionId": "s_999", "prompt": []}, -32002),
     ):
         assert await code_of(editor.call(method, **params)) == code
-    for block in (" ", {"type": "image", "data": ""}, {"type": "smell"}):
-        assert await code_of(editor.prompt(block)) == -32602
     await editor.send({"method": "_unknown/notification"}, {"id": 77, "result": None})
     assert await editor.prompt("half a pair: \ud83d") == "done"
     assert world.provider.tasks() == ["half a pair: ?"]
     assert [one for one in editor.heard if "method" not in one] == []
+
+
+@pytest.mark.parametrize(
+    "block", [" ", "/stop it", {"type": "image", "data": ""}, {"type": "smell"}]
+)
+async def test_a_refused_prompt_has_outlays_code(editor, block):
+    with pytest.raises(Failed) as failed:
+        await editor.prompt(block)
+    assert (failed.value.code, failed.value.data) == (-32602, {"code": "bad_request"})
 
 
 async def test_a_request_that_is_piped_in_is_answered_before_the_exit(world):

@@ -184,7 +184,7 @@ class _Agent:
             while session.unsaid:
                 session.updates.say(session.unsaid.pop(0))
             if typed := prompts.command(params.prompt):
-                await turns.carry_out(session, turn, typed)
+                await turns.carry_out(session, turn, self._template, typed)
             else:
                 await turns.prompt(session, turn, self._template, prompts.as_text(params.prompt))
         return {"stopReason": "cancelled" if call.interrupt.cancel_called else "end_turn"}

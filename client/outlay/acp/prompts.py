@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from outlay.acp.rpc import INVALID_PARAMS, RpcError
 from outlay.display.transcript import fenced
+from outlay.errors import usage
 
 COMMANDS = {  # each one's description, and the hint for what may follow it
     "more": ("Answer a pause: raise the limit and go on", "amount, such as 200k or 2usd"),
@@ -60,7 +60,7 @@ def command(blocks: list[Block]) -> Typed | None:
         return None
     typed = Typed(found[1], first[found.end() :].strip())
     if typed.argument and COMMANDS[typed.name][1] is None:
-        raise RpcError(INVALID_PARAMS, f"/{typed.name} takes nothing after it")
+        raise usage(f"/{typed.name} takes nothing after it")
     return typed
 
 
@@ -77,7 +77,7 @@ def as_text(blocks: list[Block]) -> str:
                 words.append(_place(uri))
                 attached.append(f"Contents of {_place(uri)}:\n{fenced(body)}")
             case _:
-                raise RpcError(INVALID_PARAMS, "Outlay takes only text: no image, audio or binary")
+                raise usage("Outlay takes only text: no image, audio or binary")
     spaced = (
         f" {word}" if before[-1:].strip() and word[:1].strip() else word
         for before, word in pairwise(["", *words])

@@ -65,7 +65,8 @@ class Call:
             raw = b"{}" if self.raw_params == Raw(b"null") else self.raw_params
             return msgspec.json.decode(raw, type=kind)
         except (msgspec.DecodeError, UnicodeError) as error:
-            raise RpcError(INVALID_PARAMS, f"bad params for {self.method}: {error}") from None
+            message = f"bad params for {self.method}: {error}"
+            raise RpcError(INVALID_PARAMS, message, {"code": "bad_request"}) from None
 
 
 Handler = Callable[[Call], Awaitable[Json]]
@@ -180,7 +181,8 @@ class Peer:
 
 def _read(text: bytes | None) -> _Message:
     if text is None:
-        raise RpcError(INVALID_REQUEST, f"a line may hold at most {LINE_BYTES_MAX // 2**20} MiB")
+        message = f"a line may hold at most {LINE_BYTES_MAX // 2**20} MiB"
+        raise RpcError(INVALID_REQUEST, message, {"code": "line_too_long"})
     try:
         try:
             return msgspec.json.decode(text, type=_Message)

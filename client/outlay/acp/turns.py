@@ -21,7 +21,9 @@ async def prompt(session: Session, turn: Turn, template: commands.StartRun, word
         await session.see_through(turn, command, status.last_pause)
 
 
-async def carry_out(session: Session, turn: Turn, typed: Typed) -> None:
+async def carry_out(
+    session: Session, turn: Turn, template: commands.StartRun, typed: Typed
+) -> None:
     match typed.name:
         case "more":
             await _answer(session, turn, "continue", typed.argument or None)
@@ -30,7 +32,7 @@ async def carry_out(session: Session, turn: Turn, typed: Typed) -> None:
         case "stop":
             await _stop(session, turn)
         case "budget":
-            await _budget(session, turn, typed.argument.split())
+            await _budget(session, turn, template, typed.argument.split())
         case "receipt":
             bill = await session.client.call(commands.GetReceipt(session=session.id))
             session.updates.say(receipt.as_text(bill))
@@ -50,13 +52,16 @@ async def _stop(session: Session, turn: Turn) -> None:
     await session.see_through(turn, commands.Stop(session=session.id), session.card)
 
 
-async def _budget(session: Session, turn: Turn, words: list[str]) -> None:
+async def _budget(
+    session: Session, turn: Turn, template: commands.StartRun, words: list[str]
+) -> None:
     """A raise that lets a paused tree go on is followed, as `/more` is."""
     status = before = await _status(session)
     if words:
         fields = limits.typed_fields(words)
         await session.client.call(commands.SetTokenBudget(session=session.id, **fields))
         status = await _status(session)
+    limits.anticipate(status, template)
     session.updates.say(limits.table(status.budget))
     if before.pause and not (status.pause and status.pause.id == before.pause.id):
         command = commands.GetStatus(session=session.id, run=before.run)

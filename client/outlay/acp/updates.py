@@ -66,8 +66,8 @@ class Updates:
                     self._open(call, run, f"{by}{tool} {summary}", kind)
             case events.ToolEnded(call=call, diff=str(diff)):
                 self._close(call, True, content.of_diff(diff, self._directory))
-            case events.ToolEnded(call=call, error=error):
-                self._close(call, error is None, _showing(error))
+            case events.ToolEnded(call=call, error=error, output=output):
+                self._close(call, error is None, _showing(output or error))
             case events.RunStarted(run=run, title=title):
                 self._open(run, run, f"Helper {run}: {title}", "think")
             case events.RunEnded(run=run, state=state, reason=reason):
@@ -122,7 +122,9 @@ class Updates:
         self._end_calls(event.run, event.state == "done", None)
         if event.answer and event.answer != self._last_reply:
             self._reply(event.answer)
-        if event.state != "done":
+        if event.state == "stopped" and event.run != self._root:
+            self.say(cards.dropped())
+        elif event.state != "done":
             self.say(f"Error: {event.error}" if event.error else "Stopped.")
         self.own_roots.discard(event.run)
 
