@@ -71,3 +71,16 @@ function main(script)
   io.stdout:write(vim.json.encode({ ran = ran, result = result, errors = vim.v.errmsg }))
   vim.cmd("qall!")
 end
+
+--- The lines that are wholly in sight in the floating window, and how many rows are under it.
+function floating()
+  for _, window in ipairs(vim.api.nvim_tabpage_list_wins(0)) do
+    local place = vim.api.nvim_win_get_config(window)
+    if place.relative ~= "" then
+      local lines = vim.api.nvim_win_call(window, function()
+        return table.concat(vim.fn.getline("w0", "w$"), "\n")
+      end)
+      return { lines = lines, below = vim.o.lines - vim.fn.win_screenpos(window)[1] - place.height }
+    end
+  end
+end

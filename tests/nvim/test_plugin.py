@@ -184,3 +184,97 @@ async def test_a_prompt_typed_behind_one_that_is_refused_is_still_sent(world):
         """,
     )
     assert (len(notices), world.provider.tasks()) == (1, ["go"])
+
+
+async def test_each_question_is_shown_above_its_picker_and_a_long_one_can_be_read(world):
+    writes = [
+        call("write_file", path="short", content="wide " * 40 + "\nshort's end\n"),
+        call("write_file", path="long", content="line\n" * 60 + "long's end\n"),
+    ]
+    world.provider.script = lambda turn: say("written") if turn.step else use(*writes)
+    short, long, prompts, read, windows = await nvim(
+        world,
+        """
+        vim.cmd("Outlay go")
+        picker(1)
+        local short = floating()
+        picker(1).pick("Allow")
+        picker(2)
+        local long = floating()
+        picker(2).pick("Read all")
+        local read = vim.fn.getline(1, "$")
+        assert(not floating() and vim.fn.filereadable("long") == 0)
+        vim.cmd("OutlayAnswer")
+        picker(3).pick("Allow")
+        state("done")
+        local prompts = { pickers[1].prompt, pickers[2].prompt }
+        return { short, long, prompts, read, #vim.api.nvim_list_wins() }
+        """,
+    )
+    assert short["lines"].startswith("Create short") and short["lines"].endswith("+short's end")
+    assert long["lines"].startswith("Create long") and long["below"] >= 7
+    assert ["only its start" in prompt for prompt in prompts] == [False, True]
+    assert (read[-1], windows) == ("+long's end", 2)
+
+
+async def test_a_pause_is_shown_to_its_last_line_until_it_closes(world):
+    world.provider.script = fan_out(2, 8)
+    lines = await nvim(
+        world,
+        """
+        outlay.setup({ session = { tokens = "25k" } })
+        vim.cmd("Outlay go")
+        picker(1)
+        local lines = floating().lines
+        cli("resume", "last", "--stop")
+        state("stopped")
+        assert(not floating())
+        return lines
+        """,
+    )
+    assert lines.startswith("Paused: ") and "Going on should cost" in lines
+
+
+async def test_buffers_follow_the_agents_edits_and_commands_unless_they_are_modified(world):
+    steps = [
+        use(call("write_file", path="new", content="first\n")),
+        use(call("shell", command="echo changed | tee f1.txt > f2.txt")),
+        use(call("edit_file", path="new", old="first", new="second try")),
+    ]
+    world.provider.script = lambda turn: say("over") if turn.step else steps[int(turn.task)]
+    kept = await nvim(
+        world,
+        """
+        local function first(name) return vim.fn.getbufline(name, 1)[1] end
+        outlay.setup({ access = "full" })
+        vim.cmd("Outlay 0")
+        state("done")
+        vim.cmd("edit f1.txt | split f2.txt | call setline(1, 'mine') | split new")
+        vim.cmd("Outlay 1")
+        await(function() return first("f1.txt") == "changed" end)
+        vim.cmd("Outlay 2")
+        await(function() return first("new") == "second try" end)
+        return first("f2.txt")
+        """,
+    )
+    assert kept == "mine"
+
+
+async def test_the_end_of_a_commands_output_is_shown_and_so_is_a_dropped_prompt(world):
+    shell = call("shell", command="seq 20; printf '\\342\\200\\256%0300d\\n' 0; exit 3")
+    world.provider.script = lambda turn: trio.sleep_forever() if turn.step else use(shell)
+    shown = await nvim(
+        world,
+        """
+        outlay.setup({ access = "full" })
+        vim.cmd("Outlay go")
+        await(function() return shown():find("Exit status") end)
+        vim.cmd("Outlay queued")
+        vim.cmd("OutlayStop")
+        await(function() return shown():find("%[stopped") and shown():find("dropped") end)
+        return shown()
+        """,
+    )
+    end = ["17", "18", "19", "20", "�" + "0" * 199 + "…", "[Exit status 3]"]
+    assert shown.splitlines()[3:10] == ["    … 16 earlier lines", *(f"    │ {one}" for one in end)]
+    assert shown.count("[stopped]") == 1

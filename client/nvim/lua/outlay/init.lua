@@ -7,6 +7,8 @@ local text = require("outlay.text")
 
 local M = {}
 
+local RELOAD_DELAY_MS = 100
+
 local options = { executable = "outlay", access = "ask", session = {}, prompt = {} }
 local connection
 local session -- { id, seq, status, transcript }
@@ -59,6 +61,24 @@ local function follow(id)
   attach()
 end
 
+local reload_due = false
+
+--- A buffer with unsaved changes is left alone, as Neovim would break in to ask about it.
+local function reload_soon()
+  if reload_due then
+    return
+  end
+  reload_due = true
+  vim.defer_fn(function()
+    reload_due = false
+    for _, buffer in ipairs(vim.fn.getbufinfo({ bufloaded = 1 })) do
+      if buffer.changed == 0 then
+        vim.cmd("silent! checktime " .. buffer.bufnr)
+      end
+    end
+  end, RELOAD_DELAY_MS)
+end
+
 local hooks = { lost = redraw }
 
 function hooks.connected()
@@ -78,6 +98,8 @@ function hooks.event(id, seq, event)
     take_status(event.status)
   elseif event.type == "pause_closed" or event.type == "approval_closed" then
     questions:close(event.pause or event.approval)
+  elseif event.type == "tool_ended" then
+    reload_soon()
   end
 end
 

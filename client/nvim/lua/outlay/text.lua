@@ -3,6 +3,7 @@
 local M = {}
 
 local REPLACEMENT = "\239\191\189"
+local OUTPUT_LINES, OUTPUT_LINE_CHARS = 6, 200
 
 --- Text without control characters or direction overrides. Newlines and tabs stay.
 function M.plain(text)
@@ -18,6 +19,20 @@ end
 
 function M.line(text)
   return (M.plain(text):gsub("[\n\t]+", " "))
+end
+
+function M.lines(text)
+  return vim.split(M.plain(text), "\n", { plain = true })
+end
+
+--- A buffer to read. It has no modelines and no syntax, so text stays text.
+function M.buffer(text)
+  local buffer = vim.api.nvim_create_buf(false, true)
+  vim.bo[buffer].modeline = false
+  vim.bo[buffer].undolevels = -1
+  vim.api.nvim_buf_set_lines(buffer, 0, -1, false, M.lines(text))
+  vim.bo[buffer].modifiable = false
+  return buffer
 end
 
 function M.notify(message, level)
@@ -84,8 +99,19 @@ function M.card(pause)
     end
   end
   lines[#lines + 1] = "  Going on should cost " .. pause.estimate_text
-  lines[#lines + 1] = "  Answer with :OutlayAnswer"
   return table.concat(lines, "\n")
+end
+
+--- The last few lines of a command's output, set off so that none passes for Outlay's own.
+function M.output(output)
+  local lines = M.lines((output:gsub("\n$", "")))
+  local hidden = #lines > OUTPUT_LINES + 1 and #lines - OUTPUT_LINES or 0
+  local shown = { hidden > 0 and ("    … %d earlier lines"):format(hidden) or nil }
+  for at = hidden + 1, #lines do
+    local line = vim.fn.strcharpart(lines[at], 0, OUTPUT_LINE_CHARS)
+    shown[#shown + 1] = "    │ " .. line .. (line == lines[at] and "" or "…")
+  end
+  return table.concat(shown, "\n")
 end
 
 return M

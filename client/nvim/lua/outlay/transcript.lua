@@ -1,4 +1,4 @@
--- The conversation's buffer. It reads no modelines and has no syntax, so text stays text.
+-- The conversation's buffer.
 
 local text = require("outlay.text")
 
@@ -8,10 +8,7 @@ local Transcript = {}
 Transcript.__index = Transcript
 
 function Transcript.new()
-  local buffer = api.nvim_create_buf(false, true)
-  vim.bo[buffer].modeline = false
-  vim.bo[buffer].modifiable = false
-  vim.bo[buffer].undolevels = -1
+  local buffer = text.buffer("")
   vim.bo[buffer].filetype = "outlay"
   -- The first `kept` lines are final. After them comes `draft`, the reply that is being written.
   return setmetatable({ buffer = buffer, kept = 0, draft = "" }, Transcript)
@@ -46,7 +43,7 @@ function Transcript:write(content)
   local following = vim.tbl_filter(function(window)
     return api.nvim_win_get_cursor(window)[1] == last
   end, vim.fn.win_findbuf(self.buffer))
-  local lines = vim.split(text.plain(content), "\n", { plain = true })
+  local lines = text.lines(content)
   vim.bo[self.buffer].modifiable = true
   api.nvim_buf_set_lines(self.buffer, self.kept, -1, false, lines)
   vim.bo[self.buffer].modifiable = false
@@ -95,8 +92,15 @@ function events.tool_started(self, event)
   end
 end
 
+function events.tool_ended(self, event)
+  local output = event.output or event.error
+  if output and event.run == self.root then
+    return text.output(output)
+  end
+end
+
 function events.paused(_, event)
-  return text.card(event.pause)
+  return text.card(event.pause) .. "\n  Answer with :OutlayAnswer"
 end
 
 function events.pause_closed(_, event)
@@ -116,7 +120,9 @@ function events.noted(_, event)
 end
 
 function events.tree_ended(self, event)
-  if event.state ~= "done" then
+  if event.state == "stopped" and event.run ~= self.root then
+    return "A prompt was dropped before it started."
+  elseif event.state ~= "done" then
     return ("[%s] %s"):format(event.state, event.error or "")
   elseif event.answer ~= self.reply then
     return event.answer
