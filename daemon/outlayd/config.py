@@ -119,7 +119,6 @@ class Config(Choices):
         return {name for text in texts for name in re.findall(VARIABLE, text)}
 
 
-DEPTH_MAX = 32
 PRESET_UNITS: dict[str, amounts.Unit] = {
     "depth": "count",
     "children": "count",
@@ -179,12 +178,6 @@ def _unquoted_amount(text: str, error: str) -> str:
     return f'; write {slip[1]} = "{slip[2]}"' if slip else ""
 
 
-def parse_depth(typed: amounts.Typed) -> int:
-    if (depth := amounts.parse(typed, "count")) > DEPTH_MAX:
-        raise Refusal("bad_amount", f"the most is {DEPTH_MAX}")
-    return depth
-
-
 @contextmanager
 def naming(place: str) -> Iterator[None]:
     """Say where a refused value came from."""
@@ -228,7 +221,7 @@ def _check_amounts(config: Config) -> None:
         check(f"{place}helper_ceiling", amounts.parse_limit, table.helper_ceiling, "tokens")
     check("pause_timeout", amounts.parse_limit, config.pause_timeout, "time")
     for name, preset in config.presets.items():
-        check(f"presets.{name}.depth", parse_depth, preset.depth)
+        check(f"presets.{name}.depth", amounts.parse_depth, preset.depth)
         for key, unit in PRESET_UNITS.items():
             parser = amounts.parse if unit == "count" else amounts.parse_limit
             check(f"presets.{name}.{key}", parser, getattr(preset, key), unit)

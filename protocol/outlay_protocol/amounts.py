@@ -16,6 +16,7 @@ Typed = str | int | Decimal
 
 OFF = "off"
 NANOS_PER_USD = 10**9
+DEPTH_MAX = 32
 
 _SUFFIXES: dict[Unit, dict[str, int]] = {
     "tokens": {"": 1, "k": 10**3, "m": 10**6, "b": 10**9},
@@ -84,6 +85,12 @@ def parse(typed: Typed, unit: Unit) -> int:
 
 def parse_limit(typed: Typed, unit: Unit) -> int | None:
     return None if is_off(typed) else parse(typed, unit)
+
+
+def parse_depth(typed: Typed) -> int:
+    if (depth := parse(typed, "count")) > DEPTH_MAX:
+        raise _refuse(f"the most depth is {DEPTH_MAX}")
+    return depth
 
 
 def parse_among(typed: Typed, units: Collection[Unit], named: Collection[Unit] = ()) -> Amount:

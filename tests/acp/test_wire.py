@@ -71,6 +71,8 @@ async def test_a_request_that_is_piped_in_is_answered_before_the_exit(world):
 async def test_a_limit_that_would_spoil_every_prompt_is_refused_at_the_start(world):
     done = await world.outlay("acp", "--time", "30")
     assert (done.returncode, "90s" in done.stderr) == (2, True)
+    done = await world.outlay("acp", "--max-depth", "33")
+    assert (done.returncode, "32" in done.stderr) == (2, True)
 
 
 class Agreeable:

@@ -325,3 +325,14 @@ async def test_clients_hear_the_end_of_a_commands_output_and_not_a_files_text(wo
     ran, read = await world.events(await world.run(access="full"), events.ToolEnded)
     assert ran.output.endswith("\n4999\n5000\n[Exit status 3]")
     assert (ran.output[0], len(ran.output), read.output) == ("…", 4000, None)
+
+
+async def test_limits_are_shown_under_the_name_of_the_preset_that_set_them(world):
+    def shown(budget):
+        return budget.preset, budget.tree.limits.children
+
+    first = await world.run(preset="quick")
+    assert shown(await world.set_budget(first, preset="deep")) == ("deep", 32)
+    assert shown((await world.status(first)).budget) == ("deep", 32)
+    await world.run("again", session=first.session)
+    assert shown((await world.wait(first)).budget) == ("quick", 4)

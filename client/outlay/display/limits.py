@@ -41,11 +41,11 @@ def typed_fields(words: list[str]) -> dict[str, Any]:
 
 def of_prompt(prompt: StartRun) -> dict[str, int | None]:
     """The limits that a prompt sets for itself, as a status has them. Refuses a bad amount."""
-    found: dict[str, int | None] = {
-        name: amounts.parse(typed, "count")
-        for name, typed in (("depth", prompt.depth), ("children", prompt.children))
-        if typed is not None
-    }
+    found: dict[str, int | None] = {}
+    if prompt.depth is not None:
+        found["depth"] = amounts.parse_depth(prompt.depth)
+    if prompt.children is not None:
+        found["children"] = amounts.parse(prompt.children, "count")
     if prompt.time is not None:
         most_ms = amounts.parse_limit(prompt.time, "time")
         found["seconds"] = most_ms and most_ms // 1000

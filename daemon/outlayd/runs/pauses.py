@@ -10,7 +10,6 @@ from outlay_protocol.status import UNITS
 from outlayd.budget.accounts import Limit
 from outlayd.budget.requests import Denied
 from outlayd.budget.rules import RanOut
-from outlayd.config import DEPTH_MAX
 from outlayd.runs import card, limits
 
 if TYPE_CHECKING:
@@ -100,8 +99,8 @@ class Pauses:
             named = limits.named(self.blocking, self._tree.budget)
             raise Refusal("bad_amount", f"that is the wrong unit: {named} ran out")
         depth = self._tree.budget.account.depth
-        if depth in self.blocking and depth.most + more.get("count", 0) > DEPTH_MAX:
-            raise Refusal("bad_amount", f"the most depth is {DEPTH_MAX}")
+        if depth in self.blocking:
+            amounts.parse_depth(depth.most + more.get("count", 0))
         return more
 
     def _note_finishing(self, met: Iterable[Limit]) -> None:

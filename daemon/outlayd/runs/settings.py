@@ -8,7 +8,6 @@ from outlay_protocol import amounts
 from outlay_protocol.commands import Limits
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Source
-from outlayd import config
 from outlayd.budget.accounts import Account, Pool, TreeAccount, new_pool, new_session_account
 from outlayd.config import AgentConfig, Choices, Config, naming
 from outlayd.providers.models import Model
@@ -37,7 +36,7 @@ def asked(command: Limits[Any]) -> Values:
             if field == "helper_tokens" and isinstance(typed, str):
                 values |= _pool(typed)
             elif field == "depth" and typed is not None:
-                values[field] = config.parse_depth(typed)
+                values[field] = amounts.parse_depth(typed)
             elif typed is not None:
                 parse = amounts.parse if unit == "count" else amounts.parse_limit
                 values[field] = parse(typed, unit)

@@ -52,11 +52,13 @@ def _next_preset(session: Session) -> Preset:
         setup = config.load(session.host.home.config)
         return presets.find(session.record.preset or setup.preset, setup)
     except Refusal:  # its first prompt will say what is wrong
-        return Preset("normal", {})
+        return Preset(session.record.preset or "normal", {})
 
 
-def budget(session: Session, tree: TreeBudget | None) -> Budget:
-    if tree is None:
+def budget(session: Session, tree: TreeBudget | None, *, current: bool = True) -> Budget:
+    """Once the current tree has ended and another preset is chosen, the limits are that one's."""
+    chosen = session.record.preset if current and not session.trees else None
+    if tree is None or chosen not in (None, tree.account.preset):
         tree = TreeBudget(_next_preset(session).new_account("pause"), session.account, session.pool)
     shape = tree.account
     helpers, own = _account(session.pool), _account(shape, shape.depth, shape.children, shape.time)
@@ -71,8 +73,7 @@ def budget(session: Session, tree: TreeBudget | None) -> Budget:
         if value is not None or name == "seconds":
             setattr(own.limits, name, value and value // scale)
             setattr(own.remaining, name, value and max(0, value - spent) // scale)
-    preset = shape.preset if session.trees else session.record.preset or shape.preset
-    return Budget(_account(session.account), helpers, own, preset)
+    return Budget(_account(session.account), helpers, own, shape.preset)
 
 
 def _run(run: Run) -> RunStatus:
@@ -97,6 +98,7 @@ def _run(run: Run) -> RunStatus:
 
 
 def status(session: Session, tree: Tree | None) -> Status:
+    current = tree is None or tree.record.id == session.record.last_tree
     result = Status(
         session=session.name,
         run=None,
@@ -107,7 +109,7 @@ def status(session: Session, tree: Tree | None) -> Status:
         notes=[],
         error=None,
         error_code=None,
-        budget=budget(session, tree.budget if tree else None),
+        budget=budget(session, tree.budget if tree else None, current=current),
         pause=None,
         last_pause=None,
         approvals=[],
