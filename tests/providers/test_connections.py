@@ -141,6 +141,7 @@ async def test_cancelling_and_closing_leave_no_connection(server, transport):
 
 
 BODY = b"".join(wire.render(CHAT, FULL))
+CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n%x\r\n" % len(BODY)
 SIZED = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n" % len(BODY)
 
 
@@ -151,6 +152,7 @@ SIZED = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n" % len(BODY)
         pytest.param(b"HTTP/1.1 103 Hints\r\n\r\n" + SIZED + b"\r\n" + BODY, 1, id="hints"),
         pytest.param(SIZED + b"connection: close\r\n\r\n" + BODY, 2, id="last"),
         pytest.param(SIZED + b"\r\n" + BODY + b"HTTP/1.1 408 X\r\n\r\n", 2, id="more after it"),
+        pytest.param(CHUNKED + BODY + b"\r\nno chunk\r\n", 2, id="bad framing after it"),
     ],
 )
 async def test_a_connection_is_reused_only_after_a_clean_end(

@@ -167,12 +167,14 @@ async def test_a_conversation_too_long_even_to_summarise_is_abridged_and_goes_on
     world, spare_bytes
 ):
     """The context is unknown, and turns out to end just after the eighth request."""
-    job, sizes = long_job(10), []
+    job, sizes, mail = long_job(10), [], "Some context. " * 80 + "Never touch prod."
 
     async def script(turn):
         if len(sizes) >= 8 and len(turn.exchange.body) > sizes[7] + spare_bytes:
             return await turn.exchange.respond(400, OVERFLOW)
         sizes.append(len(turn.exchange.body))
+        if len(sizes) == 8:
+            await world.call_once(commands.SendMessage(session="s_1", text=mail))
         return job(turn)
 
     world.provider.script = script
@@ -180,6 +182,7 @@ async def test_a_conversation_too_long_even_to_summarise_is_abridged_and_goes_on
     assert (status.answer, "context_tokens" in status.notes[0]) == ("end", True)
     abridged = world.provider.turns[-1].request.messages[0].text
     assert all(f"f{step}.txt" in abridged for step in range(8))
+    assert mail.encode() in world.provider.turns[-1].exchange.body
     await world.audit(status)
 
 
@@ -189,3 +192,14 @@ async def test_a_server_that_always_overflows_ends_a_prompt_and_a_handoff(world)
     handoff = await world.wait(await world.call(commands.Handoff(session=status.session)))
     again = await world.run("again", session=status.session)
     assert (handoff.error_code, again.error_code) == ("provider", "provider")
+
+
+async def test_a_model_that_cannot_take_a_conversation_leaves_it_whole_for_one_that_can(world):
+    world.provider.script = long_job(8)
+    status = await world.run()
+    size = len(world.provider.turns[-1].exchange.body)
+    world.provider.script = lambda turn: turn.exchange.respond(400, OVERFLOW)
+    assert (await world.run("a", session=status.session, model="local/small")).state == "failed"
+    world.provider.script = lambda turn: say("back")
+    await world.run("b", session=status.session, model="local/m")
+    assert len(world.provider.turns[-1].exchange.body) > size

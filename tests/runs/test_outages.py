@@ -32,6 +32,7 @@ async def test_an_outage_that_uses_up_the_budget_is_a_failure_and_no_answer(quic
 async def test_a_pause_that_an_outage_caused_says_so(quick, world):
     world.provider.script = failing
     status = await world.run(tokens="30k")
+    await world.restart()
     ((kind, text),) = await inbox(world)
     assert (kind, "on fire" in text, "on fire" in status.notes[0]) == ("pause", True, True)
 

@@ -12,6 +12,7 @@ from outlay import AlreadyAnswered, BadRequest, NotFound, Refused
 from outlay_protocol import commands, events
 from outlay_protocol.amounts import usd_nanos
 from outlayd.providers.messages import Usage
+from outlayd.runs import lifetime
 from outlayd.runs.session import Session
 from outlayd.store.writer import Writer
 from tests.support.provider import call, delegate, fan_out, say, use
@@ -305,10 +306,21 @@ async def test_a_prompt_that_is_stopped_in_the_queue_does_not_hide_the_one_that_
     assert (await world.status(ran)).run == ran.run
 
 
-async def test_a_queued_prompt_that_has_run_is_the_current_one(world):
+async def test_a_queued_prompt_that_has_started_is_the_current_one_after_a_crash(
+    world, monkeypatch
+):
+    async def script(turn):
+        await queued.wait()
+        return say("done") if turn.task == "go" else await trio.sleep_forever()
+
+    monkeypatch.setattr(lifetime, "CLIENT_GRACE_S", 0)
+    world.provider.script, queued = script, trio.Event()
     first = await world.begin()
-    second = await world.run("later", session=first.session)
+    second = await world.begin("later", session=first.session, stop_on_disconnect=True)
+    queued.set()
+    await world.provider.until(lambda: "later" in world.provider.tasks())
     await world.restart()
+    await world.wait(second)
     assert (await world.status(first)).run == second.run
 
 
@@ -333,6 +345,14 @@ async def test_limits_are_shown_under_the_name_of_the_preset_that_set_them(world
 
     first = await world.run(preset="quick")
     assert shown(await world.set_budget(first, preset="deep")) == ("deep", 32)
-    assert shown((await world.status(first)).budget) == ("deep", 32)
+    after = (await world.status(first)).budget
+    assert (shown(after), after.tree.used) == (("deep", 32), first.budget.tree.used)
     await world.run("again", session=first.session)
     assert shown((await world.wait(first)).budget) == ("quick", 4)
+
+
+async def test_a_fork_shows_the_limits_of_its_agents_preset(world):
+    world.configure(tables='[agents.brief]\npreset = "quick"')
+    status = await world.run(agent="brief")
+    fork = await world.call(commands.Fork(session=status.session))
+    assert fork.budget.tree.limits == status.budget.tree.limits

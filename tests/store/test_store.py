@@ -136,3 +136,14 @@ async def test_with_a_full_disk_work_and_the_daemon_can_still_be_stopped(world, 
     assert (root.state, world.provider.turns) == ("stopped", [])
     with trio.fail_after(30):
         await world.shut_down()
+
+
+async def test_a_shutdown_tries_again_after_a_commit_that_failed(world):
+    database = world.daemon.sessions.host.store.writer._database
+    database.pragma("max_page_count", 1)
+    with pytest.raises(Refused, match="disk is full"):
+        await world.begin("long " * 10_000)
+    database.pragma("max_page_count", 10**6)
+    await world.shut_down()
+    await world.start()
+    assert (await world.call(commands.Wait(session="s_1"))).state == "done"

@@ -56,7 +56,12 @@ class Connection:
         http = self._http
         pieces: list[bytes | bytearray] = []
         while http.their_state is h11.SEND_BODY:
-            event = http.next_event()
+            try:
+                event = http.next_event()
+            except h11.RemoteProtocolError:
+                if pieces:  # they may be the whole reply; if not, it is seen to end early
+                    break
+                raise
             if isinstance(event, h11.Data):
                 pieces.append(event.data)
             elif pieces:

@@ -49,7 +49,8 @@ async def call_model(run: Run, step: Step) -> Result:
             await _wait_for_key(run)
             continue
         if isinstance(result, Answered | Failure):
-            run.failure = result.message if isinstance(result, Failure) else None
+            run.record.failure = result.message if isinstance(result, Failure) else None
+            run.save()
         if not isinstance(result, Failure) or result.kind != "transient":
             return result
         retry = retries.after(result)

@@ -1,8 +1,10 @@
 """Replacing a conversation with its summary: when the context fills, and for a handoff."""
 
+from itertools import takewhile
+
 from msgspec.structs import replace
 
-from outlayd.providers.messages import Failure, Usage, UserMessage
+from outlayd.providers.messages import Failure, Reply, Usage, UserMessage
 from outlayd.runs import export, trimming, wording
 from outlayd.runs.calls import Answered, Cause, Outdated, Result, Step, call_model
 from outlayd.runs.conversation import Size
@@ -55,16 +57,23 @@ async def compact(run: Run) -> Result:
 
 
 async def _abridge(run: Run) -> None:
-    """Where not even the request for a summary fits, each step is kept in a few words."""
+    """Where not even the request for a summary fits, each step is kept in a few words.
+
+    Messages that the model has yet to read are given again whole.
+    """
     await run.host.store.commit()
-    messages = export.messages(run.talk.stored())
-    lines = [f"{one.role} {one.tool or ''}: {one.text}" for one in messages]
-    room = run.talk.history_bytes // 4  # in characters, which may take three bytes each
+    entries = run.talk.stored()
+    lines = [f"{one.role} {one.tool or ''}: {one.text}" for one in export.messages(entries)]
+    room = run.talk.measured_tokens // 2  # in characters, and so well within what the model took
     each = max(trimming.STUB_CHARS, room // len(lines))
     _replace_with(run, last_of("\n".join(one_line(line, each) for line in lines), room))
+    unread = list(takewhile(lambda entry: not isinstance(entry, Reply), reversed(entries)))
+    for entry in reversed(unread):
+        if isinstance(entry, UserMessage):
+            run.talk.add(entry)
     run.tree.note(
         f"A conversation was too long for {run.model.name} to summarise, so its steps were cut "
-        "short. Set the model's context_tokens in config.toml to summarise in time."
+        "short. With the model's true context_tokens in config.toml it is summarised in time."
     )
 
 
@@ -80,8 +89,11 @@ def meet_overflow(run: Run) -> bool:
     """Whether a compaction may yet help. If not, it leaves the conversation fit to go on with."""
     talk, record = run.talk, run.record
     run.save()
-    remedies = len(BEYOND_TOKENS) + talk.has_history  # the last is to abridge it
-    if (record.overflows or 0) < remedies and (talk.has_history or is_due(run)):
+    # The last is to abridge it. One that this model never took is kept whole, for another model.
+    remedies = len(BEYOND_TOKENS) + bool(talk.measured_tokens)
+    if (record.overflows or 0) < remedies and (
+        talk.has_reply or talk.measured_tokens or is_due(run)
+    ):
         record.overflows = (record.overflows or 0) + 1
         return True
     last = talk.tail[-1]

@@ -107,14 +107,6 @@ class Conversation:
         return isinstance(self.tail[0], Reply)
 
     @property
-    def has_history(self) -> bool:
-        return len(self._items) > 1
-
-    @property
-    def history_bytes(self) -> int:
-        return _bytes(self._items)
-
-    @property
     def measured_tokens(self) -> int:
         """The last request that the model took, with its reply."""
         return self._measured[-1][1] if self._measured else 0

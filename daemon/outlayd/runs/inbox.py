@@ -33,7 +33,7 @@ def of_question(tree: "Tree", question: QuestionRecord) -> InboxItem:
         text, command = question.asks.summary, f"outlay approve {name}"
         return _item(tree, name, "approval", text, command, question.opened_at)
     text = f"Ran out of {limits.named(tree.pauses.blocking, tree.budget)}."
-    if failure := next(filter(None, (run.failure for run in tree.live.values())), None):
+    if failure := next(filter(None, (run.record.failure for run in tree.live.values())), None):
         text += f" Calls are failing: {failure}"
     command = f"outlay attach {tree.session.name}"
     return _item(tree, name_of("pause", question.id), "pause", text, command, question.opened_at)

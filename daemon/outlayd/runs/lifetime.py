@@ -63,7 +63,9 @@ async def _wait_for_client(tree: Tree) -> None:
 
 
 async def _work(tree: Tree) -> None:
-    tree.session.record.last_tree = tree.record.id  # it is saved when the tree ends
+    if tree.session.record.last_tree != tree.record.id:
+        tree.session.record.last_tree = tree.record.id
+        tree.session.save()
     async with AsyncExitStack() as stack:
         await _equip(tree, stack)
         if tree.record.handoff:

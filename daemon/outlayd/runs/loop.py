@@ -141,8 +141,8 @@ def _end_with_findings(run: Run, why: str) -> None:
     if run.parent:
         run.tree.end(run, "stopped", why)
         return
-    if run.failure and not run.findings():
-        _fail(run, "provider", f"{run.failure} (and {why})")
+    if run.record.failure and not run.findings():
+        _fail(run, "provider", f"{run.record.failure} (and {why})")
         return
     if run.budget.tree.account.tokens.spent:
         run.tree.note("No closing call could be made, so the answer is the findings as they stood.")

@@ -79,6 +79,7 @@ class RunRecord(Record, kw_only=True):
     approval: int | None = None
     closing: str | None = None  # why it must now write up what it has
     needs_full_output: bool = False  # a shrunken cap cut its last reply off
+    failure: str | None = None  # of its last model call
     bad_answers: int = 0
     overflows: int | None = None  # while it must compact: how often the context has overflowed
     ending: Ending | None = None

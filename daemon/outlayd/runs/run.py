@@ -55,7 +55,6 @@ class Run:
         self.unstarted: Sequence[str] = ()  # the arguments of delegations that are yet to start
         self._wait: Wait | None = None
         self.detail: str | None = None
-        self.failure: str | None = None  # of its last model call
         if parent:
             parent.children[record.call] = self
             parent.live_children += not self.ended

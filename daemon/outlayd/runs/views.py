@@ -1,11 +1,13 @@
 """A session and its tree as clients see them."""
 
+import msgspec
+
 from outlay_protocol.amounts import usd_string
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import AccountStatus, Amounts, Budget, RunStatus, Status
 from outlayd import config
 from outlayd.budget import presets
-from outlayd.budget.accounts import Account, Limit
+from outlayd.budget.accounts import Account, Limit, TreeAccount
 from outlayd.budget.members import TreeBudget
 from outlayd.budget.presets import Preset
 from outlayd.runs import card
@@ -50,7 +52,8 @@ def _account(account: Account, *more: Limit) -> AccountStatus:
 def _next_preset(session: Session) -> Preset:
     try:
         setup = config.load(session.host.home.config)
-        return presets.find(session.record.preset or setup.preset, setup)
+        agent = setup.agents.get(session.record.agent or "", config.AgentConfig())
+        return presets.find(session.record.preset or agent.preset or setup.preset, setup)
     except Refusal:  # its first prompt will say what is wrong
         return Preset(session.record.preset or "normal", {})
 
@@ -58,8 +61,12 @@ def _next_preset(session: Session) -> Preset:
 def budget(session: Session, tree: TreeBudget | None, *, current: bool = True) -> Budget:
     """Once the current tree has ended and another preset is chosen, the limits are that one's."""
     chosen = session.record.preset if current and not session.trees else None
-    if tree is None or chosen not in (None, tree.account.preset):
+    if tree is None:
         tree = TreeBudget(_next_preset(session).new_account("pause"), session.account, session.pool)
+    elif chosen not in (None, tree.account.preset):
+        copy = msgspec.convert(msgspec.to_builtins(tree.account), TreeAccount)
+        _next_preset(session).apply(copy)
+        tree = TreeBudget(copy, session.account, session.pool)
     shape = tree.account
     helpers, own = _account(session.pool), _account(shape, shape.depth, shape.children, shape.time)
     helpers.limits.floor, helpers.limits.ceiling = session.pool.floor, session.pool.ceiling

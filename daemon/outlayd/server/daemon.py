@@ -85,7 +85,9 @@ class Daemon:
             scope.relative_deadline = COMMANDS_DRAIN_S
         with trio.move_on_after(DRAIN_S):
             await trio.sleep(DRAIN_POLL_S)  # lets the news reach clients
-            while (host.ledger.rules.in_flight or host.acting) and not host.store.writer.trouble:
+            while host.ledger.rules.in_flight or host.acting:
+                if host.store.writer.trouble and not await host.store.commit_unless_stuck():
+                    return  # what they bring could not be stored
                 await trio.sleep(DRAIN_POLL_S)
 
     async def _serve_client(self, stream: trio.SocketStream) -> None:

@@ -44,6 +44,7 @@ class Writer:
         self._batch = _Batch(0)
         self._committing: _Batch | None = None
         self._idle = trio.lowlevel.ParkingLot()
+        self._impatient: set[trio.CancelScope] = set()
         self._wanted = trio.lowlevel.ParkingLot()
 
     def write(self, sql: str, *values: Any) -> None:
@@ -70,12 +71,14 @@ class Writer:
             await self._committing.done.park()
 
     async def commit_unless_stuck(self) -> bool:
-        """For a client, who would sooner hear of `trouble` than wait for it to pass."""
-        while not self.trouble:
-            with trio.move_on_after(RETRY_S):
+        """False if the next attempt fails. A client would sooner hear of that than wait."""
+        with trio.CancelScope() as scope:
+            self._impatient.add(scope)
+            try:
                 await self.commit()
-                return True
-        return False
+            finally:
+                self._impatient.remove(scope)
+        return not scope.cancelled_caught
 
     def give_up(self, error: Exception) -> None:
         """Nothing more is written, and `run` raises the error."""
@@ -118,6 +121,8 @@ class Writer:
         self._batch = _Batch(batch.number + 1)
         batch.statements += [statement() for statement in batch.deferred.values()]
         while batch.statements and not await self._try(batch.statements):
+            for scope in self._impatient:
+                scope.cancel()
             await trio.sleep(RETRY_S)
         if batch.erases:
             with suppress(apsw.Error):  # then it is overwritten in the ordinary course
