@@ -83,6 +83,11 @@ def measure(world, client):
                 library.append(timed_ms(through_library, session, words))
             medians = map(statistics.median, (acp, library))
             print("{}: ACP {:.1f} ms, library {:.1f} ms (medians)".format(name, *medians))
+        for name in ("small", "200 helpers"):
+            editor.prompt(session := editor.new(), CASES[name][0])
+            for words in ("/budget", "/budget 1b", "/receipt"):
+                print(f"{words} after {name}: {timed_ms(editor.prompt, session, words):.1f} ms")
+        print(f"list: {timed_ms(editor.call, 'session/list'):.1f} ms")
         session = client.call(CreateSession(directory=str(world.work))).session
         for _ in range(HISTORY):
             through_library(session, "small")

@@ -25,6 +25,8 @@ NO_LIMITS = "[presets.normal]\nchildren = 10000\ntokens = '100b'\nusd = 100000\n
 
 async def _play(turn):
     """A task is `WIDTH… TURNS [wait=S] [#LABEL]`: levels of helpers, whose leaves read files."""
+    if turn.closing:
+        return say("a summary")
     words = turn.task.partition("#")[0].split()
     waits = [word for word in words if word.startswith("wait=")]
     *widths, turns = (word for word in words if word not in waits)
