@@ -113,7 +113,7 @@ async def test_the_table_is_asked_again_only_after_a_change(
     monkeypatch.setattr(price_lookup, "_ask", ask)
     await price_lookup.facts_of(["openai/m"], memo)
     if change == "table":
-        monkeypatch.setattr(price_lookup, "version", lambda name: "99")
+        monkeypatch.setattr("importlib.metadata.version", lambda name: "99")
     elif change == "month":
         await wall_clock.set(wall_clock.now() + price_lookup.KEPT_S)
     elif change == "garbage":

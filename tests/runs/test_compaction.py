@@ -149,12 +149,8 @@ async def test_a_prompt_does_not_encode_again_what_a_summary_replaced(world, mon
         encoded.append(message)
         return encode(talk, message)
 
-    def script(turn):
-        step = None if turn.closing else next(steps, None)
-        return say("end") if step is None else use(call("read_file", path=f"f{step % 40}.txt"))
-
-    world.configure(model=f"{PRICE}\ncontext_tokens = 8000\nmax_output_tokens = 1000")
-    world.provider.script, steps = script, iter(range(100))
+    world.configure(model=SMALL)
+    world.provider.script = long_job(100)
     status = await world.run()
     encode, encoded = conversation.Conversation._encode, []
     monkeypatch.setattr(conversation.Conversation, "_encode", counting)

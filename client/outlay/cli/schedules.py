@@ -26,10 +26,11 @@ def add(context: Context) -> None:
 
 def listing(context: Context) -> None:
     def table(found: commands.Schedules) -> str:
+        zones_told = _tells_zones(context)
         rows = [
             [
                 one.id,
-                _when(context, one),
+                _when(one, zones_told),
                 text.zoned_moment(one.next[0]) if one.next else "never",
                 _most(one.most_per_day),
                 (one.last_session or "") + (f" ({one.skipped} skipped)" if one.skipped else ""),
@@ -86,16 +87,19 @@ def _item(item: InboxItem) -> str:
     return text.inert("\n".join(lines))
 
 
-def _when(context: Context, schedule: Schedule) -> str:
+def _tells_zones(context: Context) -> bool:
+    return context.client.hello().revision >= _ZONES_SINCE
+
+
+def _when(schedule: Schedule, zones_told: bool) -> str:
     if schedule.zone is not None:
         return text.one_line(f"{schedule.cron} ({schedule.zone or 'UTC'})")
-    known = context.client.hello().revision >= _ZONES_SINCE
-    return text.one_line(schedule.cron) + (" (machine's zone)" if known else "")
+    return text.one_line(schedule.cron) + (" (machine's zone)" if zones_told else "")
 
 
 def _added(context: Context, schedule: Schedule) -> str:
     rows = [
-        ["When", _when(context, schedule)],
+        ["When", _when(schedule, _tells_zones(context))],
         ["Next", ", ".join(map(text.zoned_moment, schedule.next))],
         ["Most per firing", _most(schedule.most_per_firing)],
         ["Most per day", _most(schedule.most_per_day)],

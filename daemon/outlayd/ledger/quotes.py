@@ -7,6 +7,7 @@ from outlayd import clock
 from outlayd.budget.accounts import Cost
 from outlayd.providers.messages import Usage
 from outlayd.providers.models import Model
+from outlayd.providers.prices import DAY_S
 from outlayd.store.store import Store
 
 # What a server may add to a request's bytes: its hidden prompt and its template.
@@ -75,7 +76,7 @@ class Quoter:
 
 
 def _today() -> int:
-    return int(clock.now()) // 86_400
+    return int(clock.now()) // DAY_S
 
 
 def _widened(margin: int, excess: int) -> int:

@@ -7,7 +7,6 @@ daemon takes to start, so its answers are kept in a file until the table or its 
 import sys
 from collections.abc import Collection
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
@@ -42,6 +41,8 @@ async def facts_of(listings: Collection[str], memo_path: Path) -> dict[str, Fact
 
 
 def _recall(path: Path) -> _Memo:
+    from importlib.metadata import version  # slow to import, and a configured price needs none
+
     reader = Path(__file__).with_name("price_table.py")
     edition = f"{version('genai-prices')} {reader.stat().st_mtime_ns} {clock.now() // KEPT_S:.0f}"
     with suppress(OSError, ValueError):

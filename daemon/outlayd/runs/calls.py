@@ -48,9 +48,6 @@ async def call_model(run: Run, step: Step) -> Result:
         if result is None:
             await _wait_for_key(run)
             continue
-        if isinstance(result, Answered | Failure):
-            run.record.failure = result.message if isinstance(result, Failure) else None
-            run.save()
         if not isinstance(result, Failure) or result.kind != "transient":
             return result
         retry = retries.after(result)
@@ -112,6 +109,7 @@ async def _attempt(run: Run, step: Step, *, retry: bool) -> Result | None:
             if speaks:
                 feed.end_speech()
         booking.usage = result.usage
+        run.record.failure = result.message if isinstance(result, Failure) else None
         if result.usage and result.usage.tokens:
             talk.quoter.learn(result.usage, step.input_tokens, hold.output_tokens)
     if booking.charged.tokens > hold.cost.tokens or booking.charged.nanos > hold.cost.nanos:

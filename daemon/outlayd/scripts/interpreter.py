@@ -123,8 +123,8 @@ class Interpreter:
         outcome = self._outcomes.get(call.number)
         if outcome is None:
             calls.append(call)
-        elif outcome.mark not in (call.mark, zlib.crc32(msgspec.json.encode(arguments))):
-            return _DIVERGED  # the second is the mark in journals that did not sort sets
+        elif call.mark != outcome.mark != zlib.crc32(msgspec.json.encode(arguments)):
+            return _DIVERGED  # the last is the mark in journals that did not sort sets
         answer: monty.ExternalResult
         if name in _AWAITED:
             self._futures[call.number], answer = at.call_id, {"future": ...}
