@@ -11,10 +11,19 @@ import trio
 from outlay import Client, DaemonUnavailable
 from outlayd import clock
 from outlayd.tools import sandbox
+from outlayd.workspace import homes
 from tests.providers.support import refusing_address
 from tests.support.clock import WallClock
 from tests.support.provider import Provider
 from tests.support.world import World
+
+
+@pytest.fixture(autouse=True, scope="session")
+def registry(tmp_path_factory):
+    """Daemons in the tests' own process keep out of the user's list of homes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(homes, "REGISTRY", tmp_path_factory.mktemp("registry"))
+        yield
 
 
 @pytest.fixture

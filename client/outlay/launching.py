@@ -1,18 +1,18 @@
 """Starting the daemon."""
 
 import subprocess
-import sys
 
 from outlay.errors import DaemonUnavailable
+from outlay_protocol.installation import python_command, python_environment
 from outlay_protocol.paths import Home
 
 
 def start_daemon(home: Home, environment: dict[str, str]) -> None:
     """Returns once it serves, or at once if another daemon holds the lock."""
     with subprocess.Popen(
-        [sys.executable, "-m", "outlayd", "--background", home.config, home.state],
-        cwd="/",  # it must import nothing from a project, and keep no folder busy
-        env=environment,
+        python_command("outlayd", "--background", str(home.config), str(home.state)),
+        cwd="/",  # it must keep no folder busy
+        env=python_environment(environment),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -66,6 +66,7 @@ class McpConfig(Table):
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
+    in_project: bool = False  # start it in the directory, though it looks for code there
     url: Annotated[str, Meta(pattern="^https?://")] | None = None
     headers: dict[str, str] = {}
     tools: list[str] | None = None  # the only ones to offer

@@ -15,6 +15,7 @@ from outlayd.providers.finder import Finder
 from outlayd.providers.formats import FORMATS
 from outlayd.providers.messages import Prefix, ToolCall, ToolSpec, Usage, UserMessage
 from outlayd.providers.models import Model
+from outlayd.workspace.trust import Trust
 from tests.providers.wire import CHAT, Scripted, render
 
 CONFIG_PATH = Path("config.toml")
@@ -49,6 +50,10 @@ def body_of(model, messages, cap=500, closing=False, prefix=PREFIX):
 
 def finder(toml="", path=CONFIG_PATH, **environment):
     return Finder(Home(path, Path(_STATE.name)), config.parse(toml, path), environment)
+
+
+def trust_of(environment, path=CONFIG_PATH):
+    return Trust(Home(path, Path(_STATE.name)), environment)
 
 
 async def resolved(name, toml="", **environment):

@@ -6,7 +6,7 @@ from outlay_protocol.errors import Refusal
 from outlayd.config import Config
 from outlayd.providers import endpoints
 from outlayd.providers.prices import Price
-from tests.providers.support import CONFIG_PATH, finder, refusing_address, resolved
+from tests.providers.support import finder, refusing_address, resolved, trust_of
 
 INSTALLED = [{"name": "qwen3:latest"}, {"name": "tiny:1b"}, {"name": "big:1t", "remote_host": "x"}]
 
@@ -86,5 +86,5 @@ async def test_something_else_on_ollamas_port_lists_nothing(server):
     ],
 )
 async def test_ollamas_own_variable_is_read_as_ollama_reads_it(host, url):
-    endpoint = await endpoints.find("ollama", Config(), {"OLLAMA_HOST": host}, CONFIG_PATH)
+    endpoint = await endpoints.find("ollama", Config(), trust_of({"OLLAMA_HOST": host}))
     assert endpoint.base_url == url

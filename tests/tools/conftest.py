@@ -4,9 +4,26 @@ from dataclasses import replace
 
 import pytest
 
+from outlay_protocol.paths import Home
 from outlayd.tools import access
 from outlayd.tools.base import Context, ToolError, Workspace
 from outlayd.tools.table import BUILT_IN
+from outlayd.workspace.homes import Homes
+
+
+class Person:
+    """Gives one answer to every question."""
+
+    def __init__(self, answer=False, attends=True):
+        self.answer, self.attends = answer, attends
+        self.asked, self.notes = [], []
+
+    async def allows(self, question):
+        self.asked.append(question)
+        return self.answer
+
+    def note(self, text):
+        self.notes.append(text)
 
 
 class Agent:
@@ -16,10 +33,11 @@ class Agent:
         self.workspace = workspace
         self.exact = exact
         self.seen = {}
+        self.person = Person()
 
     @property
     def context(self):
-        return Context(self.workspace, "r_1", dict(self.seen), self.exact)
+        return Context(self.workspace, "r_1", dict(self.seen), self.person, self.exact)
 
     def as_script(self):
         return Agent(self.workspace, exact=True)
@@ -54,7 +72,7 @@ def home(tmp_path):
     (folder / ".ssh").mkdir(parents=True)
     (folder / ".ssh/id_test").write_text("made-up secret\n")
     (folder / ".netrc").write_text("made-up secret\n")
-    (folder / "apps/outlay").mkdir(parents=True)
+    (folder / "apps/outlay/state").mkdir(parents=True)
     (folder / "apps/outlay/config.toml").write_text("made-up secret\n")
     return folder
 
@@ -79,4 +97,8 @@ def put(project):
 @pytest.fixture
 def agent(home, project):
     environment = {"HOME": str(home), "PATH": os.defpath}
-    return Agent(Workspace(project, "workspace", (home / "apps/outlay",), environment))
+    return Agent(
+        Workspace(
+            project, "workspace", Homes(Home.at(home / "apps/outlay"), environment), environment
+        )
+    )

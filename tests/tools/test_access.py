@@ -1,8 +1,9 @@
 import pytest
 
-from outlayd.tools.access import Question, offered
+from outlayd.tools.access import offered
 from outlayd.tools.base import ToolError
 from outlayd.tools.table import BUILT_IN
+from outlayd.workspace.person import Question
 
 OUTSIDE = "command outside the sandbox"
 

@@ -25,7 +25,7 @@ def over_stdio(**settings):
 async def test_a_server_over_stdio(agent, home, monkeypatch, capfd):
     monkeypatch.setenv("MADE_UP_API_KEY", "x")
     servers = {"my": over_stdio(env={"GREETING": "hi:${HOME}"}, timeout_s=1)}
-    async with open_servers(servers, agent.workspace) as opened:
+    async with open_servers(servers, agent.workspace, agent.person) as opened:
         assert opened.problems == []
         about, *others = opened.tools
         assert re.fullmatch(r"my__about_me_[0-9a-f]{8}", about)
@@ -50,7 +50,7 @@ async def test_a_server_over_stdio(agent, home, monkeypatch, capfd):
 
 async def test_a_script_gets_a_whole_result_or_an_error(agent):
     script = agent.as_script()
-    async with open_servers({"my": over_stdio()}, agent.workspace) as opened:
+    async with open_servers({"my": over_stdio()}, agent.workspace, agent.person) as opened:
         repeat = opened.tools["my__repeat"]
         assert await script.text(repeat, text="x", times=100_000) == "x" * 100_000
         assert "too large" in await script.refusal(repeat, text="x", times=EXACT_BYTES_MAX + 1)
@@ -67,7 +67,7 @@ async def test_a_server_over_http_and_servers_that_die(agent):
     }
     agent = agent.but(environment={"TOKEN": "made-up"})
     try:
-        async with open_servers(servers, agent.workspace) as opened:
+        async with open_servers(servers, agent.workspace, agent.person) as opened:
             assert opened.problems == ["MCP server local: it has no tool named typo"]
             assert list(opened.tools)[:2] == ["local__die", "local__repeat"]
             assert "local__hang" not in opened.tools
@@ -92,7 +92,7 @@ async def test_each_server_that_cannot_start_is_one_line(agent, monkeypatch):
             "silent": McpConfig(command="sh", args=["-c", "cat > /dev/null; :"]),
             "unset": McpConfig(url=url, headers={"Authorization": "${TOKEN}"}),
         }
-        async with open_servers(servers, agent.workspace) as opened:
+        async with open_servers(servers, agent.workspace, agent.person) as opened:
             assert opened.tools == {}
     causes = ["no licence", "onnect", "No such file", "no answer", "TOKEN is not set"]
     for name, cause, problem in zip(servers, causes, opened.problems, strict=True):
@@ -102,7 +102,7 @@ async def test_each_server_that_cannot_start_is_one_line(agent, monkeypatch):
 @pytest.mark.parametrize("cancelled", [False, True])
 async def test_the_callers_exception_comes_out_as_it_is(agent, cancelled):
     with pytest.raises(KeyError), trio.CancelScope() as scope:
-        async with open_servers(BROKEN, agent.workspace):
+        async with open_servers(BROKEN, agent.workspace, agent.person):
             if cancelled:
                 scope.cancel()
             raise KeyError
@@ -110,7 +110,9 @@ async def test_the_callers_exception_comes_out_as_it_is(agent, cancelled):
 
 async def test_cancelling_ends_the_servers(agent):
     with trio.CancelScope() as scope:
-        async with open_servers({"my": over_stdio(tools=["about.me"])}, agent.workspace) as opened:
+        async with open_servers(
+            {"my": over_stdio(tools=["about.me"])}, agent.workspace, agent.person
+        ) as opened:
             pid = (await agent.text(*opened.tools.values())).split()[0]
             scope.cancel()
             await trio.sleep_forever()
@@ -121,10 +123,10 @@ async def test_cancelling_ends_the_servers(agent):
 
 async def test_the_extra_is_needed_only_with_a_server(agent, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    async with open_servers({}, agent.workspace) as opened:
+    async with open_servers({}, agent.workspace, agent.person) as opened:
         assert opened.tools == {}
     with pytest.raises(Refusal, match=r"`mcp.broken` needs the `mcp` extra"):
-        async with open_servers(BROKEN, agent.workspace):
+        async with open_servers(BROKEN, agent.workspace, agent.person):
             pass
 
 

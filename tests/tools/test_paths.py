@@ -1,6 +1,7 @@
 import pytest
 
 from outlayd.tools import paths
+from outlayd.workspace.paths import open_regular
 
 
 def calls(path):
@@ -37,7 +38,7 @@ def test_a_link_put_in_after_the_check_is_not_followed(agent, home, project):
     real = paths.resolve(agent.workspace, "sub/.netrc")
     (project / "sub").symlink_to(home)
     with pytest.raises(OSError):
-        paths.open_regular(real)
+        open_regular(real)
 
 
 async def test_full_access_reaches_outside(agent, home):
@@ -51,7 +52,12 @@ async def test_full_access_reaches_outside(agent, home):
 async def test_outlays_own_files_are_hidden_even_inside_the_directory(agent, home, access):
     agent = agent.but(directory=home, access=access)
     (home / "link").symlink_to(home / "apps/outlay")
-    for path in ("apps/outlay", "apps/outlay/config.toml", "apps/outlay/new", "link/config.toml"):
+    for path in (
+        "apps/outlay/state",
+        "apps/outlay/config.toml",
+        "apps/outlay/state/new",
+        "link/config.toml",
+    ):
         for tool, arguments in calls(path):
             assert "private" in await agent.refusal(tool, **arguments)
     assert await agent.text("list_files", pattern="*.toml") == "No files match."

@@ -92,15 +92,15 @@ async def test_only_regular_files_are_opened(agent, project):
 
 
 async def test_instructions_come_from_agents_md_else_claude_md(agent, put):
-    assert await project_instructions(agent.workspace) == ("", [])
+    assert await project_instructions(agent.context) == ("", [])
     put("CLAUDE.md", "second")
-    assert await project_instructions(agent.workspace) == ("second", [])
+    assert await project_instructions(agent.context) == ("second", [])
     put("AGENTS.md", "first\n" * 10_000)
-    text, _ = await project_instructions(agent.workspace)
+    text, _ = await project_instructions(agent.context)
     assert text.startswith("first\n") and len(text) < OUTPUT_BYTES_MAX + 100
 
 
 async def test_instructions_are_not_read_through_a_link_out(agent, home, project):
     (project / "AGENTS.md").symlink_to(home / ".netrc")
-    text, (problem,) = await project_instructions(agent.workspace)
+    text, (problem,) = await project_instructions(agent.context)
     assert (text, "leads outside" in problem) == ("", True)

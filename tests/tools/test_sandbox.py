@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from outlay_protocol.paths import Home
+from outlayd.workspace.homes import Homes
+
 pytestmark = pytest.mark.usefixtures("needs_sandbox")
 PYTHON = sys._base_executable
 GIT = "git -c user.name=n -c user.email=n@example.com"
@@ -53,7 +56,10 @@ async def test_outlays_socket_and_those_in_tmp_are_out_of_reach(agent):
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         top = Path(scratch).resolve()
         (top / "project/run").mkdir(parents=True)
-        agent = agent.but(directory=top / "project", hidden=(top / "project/run/outlay.sock",))
+        agent = agent.but(
+            directory=top / "project",
+            homes=Homes(Home(top / "config.toml", top / "project/run"), {}),
+        )
         for path in (top / "other.sock", top / "project/run/outlay.sock"):
             with socket.create_server(str(path), family=socket.AF_UNIX):
                 assert await fails(agent, connecting("AF_UNIX", str(path)))
@@ -77,7 +83,7 @@ async def test_credentials_and_outlays_files_are_hidden(agent, home, in_home):
 
 
 async def test_outlays_files_cannot_be_created_either(agent, project):
-    agent = agent.but(hidden=(project / "config/outlay", project / "config.toml"))
+    agent = agent.but(homes=Homes(Home(project / "config.toml", project / "config/outlay"), {}))
     assert await fails(agent, "mkdir -p config/outlay && echo x > config/outlay/config.toml")
     await agent.call("shell", command="echo x > config.toml")
     assert (project / "config.toml").read_text() == ""

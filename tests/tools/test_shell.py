@@ -23,8 +23,10 @@ DAEMON = """
 import pathlib, sys, trio
 from outlayd.tools.base import Context, Workspace
 from outlayd.tools.shell import Shell, shell
-workspace = Workspace(pathlib.Path.cwd(), sys.argv[1], (), {"PATH": "/usr/bin:/bin", "HOME": ".."})
-trio.run(shell, Context(workspace, "r_1", {}), Shell(sys.argv[2]))
+from outlayd.workspace.homes import Home, Homes
+homes = Homes(Home.at('../apps/outlay'), {})
+workspace = Workspace(pathlib.Path.cwd(), sys.argv[1], homes, {"HOME": ".."})
+trio.run(shell, Context(workspace, "r_1", {}, None), Shell(sys.argv[2]))
 """
 
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from outlay.cli import daemon
 from outlay.cli.context import FAILED, Context, tell
 from outlay.display import cards, text, tree
 from outlay_protocol.commands import ResumePause, StartRun, Stop, Wait
+from outlay_protocol.installation import python_command, python_environment
 from outlay_protocol.status import Status
 
 PROMPT = "What is in this folder, and what is left to do?"
@@ -41,9 +41,14 @@ def demo(context: Context) -> int:
     live = context.at_terminal and not context.options.json
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     tell(f'{LABEL}\n\n$ outlay run "{PROMPT}" --budget {BUDGET}\n')
-    provider = [sys.executable, "-m", "outlayd.providers.simulated", str(PACE_S if live else 0)]
+    provider = python_command("outlayd.providers.simulated", str(PACE_S if live else 0))
     with subprocess.Popen(
-        provider, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd="/", start_new_session=True
+        provider,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        cwd="/",
+        env=python_environment(os.environ),
+        start_new_session=True,
     ) as process:
         assert process.stdout is not None
         with _scratch_client(int(process.stdout.readline())) as client:

@@ -43,7 +43,7 @@ def install(context: Context) -> None:
 def _command(home: Home) -> list[str]:
     return [
         sys.executable,
-        "-P",
+        "-EP",
         "-m",
         "outlayd",
         "--foreground",

@@ -6,8 +6,6 @@ import hashlib
 import ipaddress
 import os
 import re
-import signal
-import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -16,6 +14,8 @@ import trio
 from msgspec import Struct
 
 from outlay_protocol.errors import Refusal
+from outlayd.workspace import processes
+from outlayd.workspace.trust import Trust
 
 KEY_COMMAND = "api_key_command"
 KEY_COMMAND_TIMEOUT_S = 30
@@ -103,44 +103,32 @@ def checked_key(key: str, source: str) -> str:
     return key
 
 
-async def key_from_command(command: str, environment: Mapping[str, str], place: str) -> str:
+async def key_from_command(command: str, trust: Trust, place: str) -> str:
     """The first line that the command prints. Nothing it prints is ever quoted."""
 
     def refusal(problem: str) -> Refusal:
         return Refusal("no_key", f"{place} {problem}; run it in a terminal to see why")
 
-    try:
-        process = await trio.lowlevel.open_process(
-            ["/bin/sh", "-c", command],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=environment,
-            start_new_session=True,
-        )
-    except (OSError, ValueError):
-        raise refusal("could not start") from None
-    assert process.stdout is not None
+    launch = await trio.to_thread.run_sync(processes.configured, command, trust)
+    if isinstance(launch, processes.RunsProjectFiles):
+        raise Refusal("no_key", f"{place} runs {launch.files[0]}, which an agent could change")
     output = b""
     try:
-        with trio.fail_after(KEY_COMMAND_TIMEOUT_S):
-            # An agent that the command leaves behind may keep the pipe open for ever.
-            while b"\n" not in output.lstrip() and len(output) <= _KEY_BYTES_MAX:
-                if not (more := await process.stdout.receive_some()):
-                    break
-                output += more
-            if len(output) > _KEY_BYTES_MAX:
-                raise refusal("printed too much for a key")
-            await process.wait()
+        async with processes.running(launch, stdout=processes.PIPE) as process:
+            assert process.stdout is not None
+            with trio.fail_after(KEY_COMMAND_TIMEOUT_S):
+                # An agent that the command leaves behind may keep the pipe open for ever.
+                while b"\n" not in output.lstrip() and len(output) <= _KEY_BYTES_MAX:
+                    if not (more := await process.stdout.receive_some()):
+                        break
+                    output += more
+                if len(output) > _KEY_BYTES_MAX:
+                    raise refusal("printed too much for a key")
+                await process.wait()
+    except (OSError, ValueError):
+        raise refusal("could not start") from None
     except trio.TooSlowError:
         raise refusal(f"did not finish in {KEY_COMMAND_TIMEOUT_S}s") from None
-    finally:
-        with trio.CancelScope(shield=True):
-            if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                await process.wait()
-            await process.stdout.aclose()
     if process.returncode:
         raise refusal(f"exited with status {process.returncode}")
     if not output.strip():

@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from outlayd.config import Api, Config, ProviderConfig
 from outlayd.providers import credentials as secrets
 from outlayd.providers.catalog import BUILT_IN, OLLAMA
 from outlayd.providers.credentials import KEY_COMMAND, Credentials
+from outlayd.workspace.trust import Trust
 
 _URL_SAFE = "%/:@!$&'()*+,;=?"
 
@@ -24,9 +24,9 @@ class Endpoint(Struct, frozen=True):
     key_source: str
 
 
-async def find(
-    provider: str, config: Config, environment: Mapping[str, str], config_path: Path
-) -> Endpoint:
+async def find(provider: str, config: Config, trust: Trust) -> Endpoint:
+    environment = trust.environment
+    config_path = trust.home.config
     built_in, settings = BUILT_IN.get(provider), config.providers.get(provider)
     if not built_in and not settings:
         known = [*BUILT_IN, *config.providers]
@@ -49,7 +49,7 @@ async def find(
         if settings.api_key_env or settings.api_key_command:
             raise Refusal("bad_config", f"{table}` has both a key and a password; keep one")
     else:
-        key, source = await _key(provider, settings, environment, table)
+        key, source = await _key(provider, settings, trust, table)
     route = secrets.route_to(base_url, environment, direct_if_local=provider == OLLAMA)
     api = settings.api or (built_in.api if built_in else "openai-chat")
     return Endpoint(
@@ -97,14 +97,14 @@ def _ollama_url(text: str) -> SplitResult:
 
 
 async def _key(
-    provider: str, settings: ProviderConfig, environment: Mapping[str, str], table: str
+    provider: str, settings: ProviderConfig, trust: Trust, table: str
 ) -> tuple[str, str]:
     """The key, and where it came from. With none, where one would come from."""
     variables = key_variables_of(provider, settings)
-    found = secrets.first_set(variables, environment)
+    found = secrets.first_set(variables, trust.environment)
     if settings.api_key_command and not (found and settings.api_key_env):
         place = f"{table}.{KEY_COMMAND}`"
-        key = await secrets.key_from_command(settings.api_key_command, environment, place)
+        key = await secrets.key_from_command(settings.api_key_command, trust, place)
         return key, KEY_COMMAND
     if found:
         return secrets.checked_key(found[1], found[0]), found[0]

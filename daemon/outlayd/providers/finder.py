@@ -17,14 +17,25 @@ from outlayd.providers.endpoints import Endpoint
 from outlayd.providers.models import OUTPUT_TOKENS_MIN, OUTPUT_TOKENS_UNKNOWN, SILENCE_MS, Model
 from outlayd.providers.price_lookup import Facts, facts_of
 from outlayd.providers.prices import Price
+from outlayd.workspace.trust import Trust
 
 OUTPUT_TOKENS_HOSTED = 16_000
 _LOCAL_MODELS_SHOWN_MAX = 8
 
 
 class Finder:
-    def __init__(self, home: Home, config: Config, environment: Mapping[str, str]) -> None:
-        self._home, self._config, self._environment = home, config, environment
+    def __init__(
+        self,
+        home: Home,
+        config: Config,
+        environment: Mapping[str, str],
+        directory: str | None = None,
+    ) -> None:
+        """`directory` is that of the work which the model is for."""
+        self._home = home
+        self._config = config
+        self._environment = environment
+        self._trust = Trust(home, environment, directory)
 
     async def resolve(self, chosen: str | None) -> tuple[Model, Credentials]:
         name = self.name_for(chosen)
@@ -72,7 +83,7 @@ class Finder:
         return models
 
     async def _endpoint(self, provider: str) -> Endpoint:
-        return await endpoints.find(provider, self._config, self._environment, self._home.config)
+        return await endpoints.find(provider, self._config, self._trust)
 
     def _has_key(self, provider: str) -> bool:
         """Whether a provider with a default model has a key, without running a command for it."""
@@ -125,7 +136,6 @@ class Finder:
             else amounts.parse(settings.timeout, "time"),
             key_source=endpoint.key_source,
             key_digest=endpoint.credentials.digest,
-            config_path=str(self._home.config),
         )
 
     async def _ways_to_start(self) -> str:

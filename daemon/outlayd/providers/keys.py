@@ -1,8 +1,6 @@
 """Where keys may be, and finding a stored model's key again."""
 
 import contextlib
-from collections.abc import Mapping
-from pathlib import Path
 
 import trio
 from msgspec import structs
@@ -13,10 +11,12 @@ from outlayd.providers import endpoints
 from outlayd.providers.catalog import BUILT_IN, OLLAMA
 from outlayd.providers.credentials import Credentials, route_to
 from outlayd.providers.models import Model
+from outlayd.workspace.trust import Trust
 
 
-async def recover(model: Model, environment: Mapping[str, str]) -> Credentials | None:
-    """A stored model's credentials, if this environment or the config gives the same key."""
+async def recover(model: Model, trust: Trust) -> Credentials | None:
+    """A stored model's credentials, if these variables or the config give the same key."""
+    environment = trust.environment
     route = route_to(model.base_url, environment, direct_if_local=model.provider == OLLAMA)
     if model.key_digest is None:
         return Credentials(route=route)
@@ -24,9 +24,8 @@ async def recover(model: Model, environment: Mapping[str, str]) -> Credentials |
     found = Credentials(key if key.isascii() else "")
     if found.digest != model.key_digest:
         with contextlib.suppress(Refusal):
-            path = Path(model.config_path)
-            config = await trio.to_thread.run_sync(load, path)
-            found = (await endpoints.find(model.provider, config, environment, path)).credentials
+            config = await trio.to_thread.run_sync(load, trust.home.config)
+            found = (await endpoints.find(model.provider, config, trust)).credentials
     return structs.replace(found, route=route) if found.digest == model.key_digest else None
 
 

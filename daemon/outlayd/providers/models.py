@@ -25,8 +25,6 @@ class Model(Struct, frozen=True, kw_only=True, omit_defaults=True):
     silence_ms: int = SILENCE_MS  # how long a stream may go without progress
     key_source: str = ""
     key_digest: str | None = None  # None: it needs no key
-    # Where to find the key again. A key command is not stored, as it may spell the key out.
-    config_path: str = ""
 
     @property
     def provider(self) -> str:

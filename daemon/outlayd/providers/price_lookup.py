@@ -4,9 +4,9 @@ It is read in a passing process, as it would add 15 MiB to the daemon. That take
 daemon takes to start, so its answers are kept in a file until the table or its reader changes.
 """
 
-import sys
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,7 @@ import trio
 from outlay_protocol.errors import Refusal
 from outlayd import clock
 from outlayd.providers.prices import DAY_S, Price
+from outlayd.workspace import processes
 
 Facts = tuple[Price | None, int | None]  # a price and a context size
 
@@ -53,14 +54,9 @@ def _recall(path: Path) -> _Memo:
 
 
 async def _ask(listings: list[str]) -> list[Facts]:
-    done = await trio.run_process(
-        [sys.executable, "-P", "-m", "outlayd.providers.price_table"],
-        stdin=msgspec.json.encode(listings),
-        capture_stdout=True,
-        capture_stderr=True,
-        check=False,
-        start_new_session=True,  # a Ctrl-C that is meant for the daemon must not fail it
-    )
+    reader = processes.own_module("outlayd.providers.price_table")
+    ask = partial(processes.complete, reader, stdin=msgspec.json.encode(listings), timeout_s=60)
+    done = await trio.to_thread.run_sync(ask, abandon_on_cancel=True)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Refusal("internal", f"cannot read the price table: {said}")

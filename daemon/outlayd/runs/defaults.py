@@ -1,6 +1,5 @@
 """The limits that config.toml gives new sessions, read and written for `budget --global`."""
 
-import os
 from pathlib import Path
 
 from outlay_protocol import amounts
@@ -9,6 +8,7 @@ from outlay_protocol.errors import Refusal
 from outlayd import config
 from outlayd.budget import presets
 from outlayd.runs.settings import Values, check_range, describe, from_config, refuse_shape
+from outlayd.workspace.paths import replace_file
 
 _CONFIG_KEYS = {
     "helper_tokens": "helper_budget",
@@ -53,15 +53,11 @@ def write(path: Path, values: Values, preset: str | None) -> None:
         else:
             document.pop(key, None)
     target = path.resolve()
-    draft = target.with_name(target.name + ".new")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch(target.stat().st_mode if target.exists() else 0o600)
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(document.as_string())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        if not target.exists():
+            target.touch(0o600)
+        replace_file(str(target), document.as_string().encode(), like=target.stat())
     except OSError as error:
         raise Refusal("bad_config", f"cannot write {path}: {error.strerror}") from None
 

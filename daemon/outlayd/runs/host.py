@@ -25,8 +25,7 @@ class Host:
         self.ledger = Ledger(store, slots=8)
         self.transport = Transport()
         self.pace = Pace()
-        self.notifier = Notifier(store, home.config)
-        self.hidden = tuple(p.resolve() for p in (home.config, home.state, home.socket.parent))
+        self.notifier = Notifier(store, home)
         self.draining = False
         self.acting: set[trio.CancelScope] = set()  # writes and commands
         self._prefixes: dict[str, Prefix] = {}

@@ -14,12 +14,14 @@ from outlayd.providers.keys import recover
 from outlayd.runs import inbox, scripting
 from outlayd.runs.entries import Prompt
 from outlayd.runs.loop import drive
+from outlayd.runs.questions import Attendant
 from outlayd.runs.run import BETWEEN_STEPS
 from outlayd.runs.tool_calls import abandon_tool_calls
 from outlayd.runs.toolbox import Toolbox, workspace_of
 from outlayd.runs.tree import Tree
-from outlayd.tools.base import printable
+from outlayd.tools.base import Context, printable
 from outlayd.tools.instructions import project_instructions
+from outlayd.workspace.trust import Trust, remember
 
 CLIENT_GRACE_S = 30
 
@@ -44,9 +46,12 @@ async def offer_keys(tree: Tree, environment: Mapping[str, str]) -> None:
     """Take from this environment each key that the tree lacks, if it is the same key."""
     if tree.record.models.keys() <= tree.credentials.keys():
         return
+    # A key command needs the session's own PATH, which the daemon's variables lack.
+    variables = {**environment, **tree.record.environment}
+    trust = Trust(tree.host.home, variables, tree.session.record.directory)
     async with tree.finding_keys:  # a key command may ask the person, so run it once
         for name, model in list(tree.record.models.items()):
-            if name not in tree.credentials and (found := await recover(model, environment)):
+            if name not in tree.credentials and (found := await recover(model, trust)):
                 tree.credentials[name] = found
                 tree.session.wake()
 
@@ -87,15 +92,22 @@ async def _equip(tree: Tree, stack: AsyncExitStack) -> None:
     await offer_keys(tree, tree.host.environment)
     _recover_variables(tree, setup)
     workspace, extra = workspace_of(tree, setup), {}
-    instructions, problems = await project_instructions(workspace)
+    if workspace.access != "read-only":
+        remember(tree.host.home, str(workspace.directory), tree.environment)
+    context = Context(workspace, tree.root.name, {}, Attendant(tree.root))
+    instructions, problems = await project_instructions(context)
     if setup.mcp:
         from outlayd.tools.mcp import open_servers
 
         try:
-            servers = await stack.enter_async_context(open_servers(setup.mcp, workspace))
+            # Runs that are resumed may have questions of their own open.
+            person = Attendant(tree.root) if tree.record.prompt is not None else None
+            servers = await stack.enter_async_context(open_servers(setup.mcp, workspace, person))
             extra, problems = dict(servers.tools), problems + servers.problems
         except Refusal as refusal:
             problems.append(refusal.message)
+    if tree.record.prompt is not None:
+        tree.questions.forget_approval(tree.root)
     for problem in problems:
         tree.note(problem)
     tree.toolbox = Toolbox(tree, workspace, instructions, extra)

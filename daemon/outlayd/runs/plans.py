@@ -87,7 +87,7 @@ async def make(sessions: Sessions, command: StartRun) -> Plan:
         return next(filter(None, (getattr(source, field, None) for source in sources)), None)
 
     preset = presets.find(chosen("preset") or setup.preset, setup)
-    finder = Finder(sessions.host.home, setup, environment)
+    finder = Finder(sessions.host.home, setup, environment, str(directory))
     model, key = await finder.resolve(chosen("model"))
     helper_model, credentials = model, {model.name: key}
     if name := chosen("helper_model"):

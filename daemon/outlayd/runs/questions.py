@@ -6,11 +6,10 @@ from outlay_protocol import events
 from outlay_protocol.amounts import show
 from outlay_protocol.status import Approval, Raise
 from outlayd import clock
-from outlayd.runs import inbox, wording
+from outlayd.runs import inbox
 from outlayd.runs.records import QuestionRecord, name_of
 from outlayd.runs.run import Run
-from outlayd.tools.access import Question
-from outlayd.tools.base import ToolError
+from outlayd.workspace.person import Question
 
 if TYPE_CHECKING:
     from outlayd.runs.tree import Tree
@@ -21,6 +20,23 @@ def approval_of(question: QuestionRecord) -> Approval:
     assert asks is not None
     names = name_of("approval", question.id), name_of("run", question.run)
     return Approval(*names, asks.kind, asks.summary, asks.detail)
+
+
+ALLOWING = ("allow", "always")
+
+
+class Attendant:
+    """The person, as one run's tools reach them."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.attends = run.tree.record.attended
+
+    async def allows(self, question: Question) -> bool:
+        return await self._run.tree.questions.approve(self._run, question) in ALLOWING
+
+    def note(self, text: str) -> None:
+        self._run.tree.note(text)
 
 
 class Questions:
@@ -97,25 +113,33 @@ class Questions:
         for one in answered:
             self.close(one, choice)
 
-    async def approve(self, run: Run, asks: Question) -> None:
-        """Returns if the call may run, and raises ToolError if not."""
+    async def approve(self, run: Run, asks: Question) -> str:
+        """The outcome. After a restart, the same question has the card or the answer it had."""
         tree, record = self._tree, run.record
-        if record.approval is None:
+        id_ = record.approval or 0
+        earlier = self.open.get(id_) or self.closed.get(id_)
+        if earlier is None or earlier.asks != asks:
+            self.forget_approval(run)
             if asks.kind in tree.session.record.always:
-                return
+                return "always"
             if not tree.record.attended:
                 tree.note(f"Denied, as nobody was there to approve it: {asks.summary}")
-                raise ToolError(wording.UNATTENDED)
-            question = self.ask(run, asks)
-            record.approval = question.id
+                return "unattended"
+            earlier = self.ask(run, asks)
+            record.approval = earlier.id
             run.save()
-            tree.emit(events.ApprovalAsked(approval_of(question)))
+            tree.emit(events.ApprovalAsked(approval_of(earlier)))
         with run.waiting("approval", asks.summary):
-            while record.approval in self.open:
+            while earlier.outcome is None:
                 await tree.session.waiters.park()
-        outcome = self.closed[record.approval].outcome
-        if outcome not in ("allow", "always"):
-            raise ToolError(wording.DENIED if outcome == "deny" else wording.UNATTENDED)
+        return earlier.outcome
+
+    def forget_approval(self, run: Run) -> None:
+        """The step that asked is over. After a restart it may have failed without asking again."""
+        if run.record.approval is not None:
+            self.close(self.open.get(run.record.approval), "withdrawn")
+            run.record.approval = None
+            run.save()
 
     async def expire(self) -> None:
         """For ever: finish a pause, or deny an approval, that has waited its time."""

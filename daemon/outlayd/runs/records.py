@@ -8,7 +8,7 @@ from msgspec import Struct
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Access, Raise
 from outlayd.providers.models import Model
-from outlayd.tools.access import Question
+from outlayd.workspace.person import Question
 
 Ending = Literal["done", "failed", "stopped"]
 Kind = Literal["session", "run", "pause", "approval", "notice", "schedule"]

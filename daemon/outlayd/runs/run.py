@@ -115,17 +115,19 @@ class Run:
     @contextmanager
     def waiting(self, wait: Wait, detail: str | None = None) -> Iterator[None]:
         """Say what it waits for. Some waits count as the tree's working time."""
-        working, before = wait in WORKING, (self._wait, self.detail)
-        self._wait, self.detail = wait, detail
-        if working:
-            self.tree.count_work(+1)
+        before = (self._wait, self.detail)
+        work = (wait in WORKING) - (self._wait in WORKING)  # a tool may stop to ask the person
+        self._wait = wait
+        self.detail = detail
+        if work:
+            self.tree.count_work(work)
         self.tree.changed()
         try:
             yield
         finally:
             self._wait, self.detail = before
-            if working:
-                self.tree.count_work(-1)
+            if work:
+                self.tree.count_work(-work)
             self.tree.changed()
 
     def wait_is_over(self) -> None:

@@ -21,6 +21,7 @@ from outlayd.runs.records import (
 from outlayd.runs.run import Run
 from outlayd.runs.session import Session
 from outlayd.runs.tree import Tree
+from outlayd.workspace import trust
 
 
 class Sessions:
@@ -40,6 +41,21 @@ class Sessions:
             self.launch(tree)
             self._resuming.append(session)
         self.host.nursery.start_soon(self._see_resumed)
+
+    def remember_earlier_projects(self) -> None:
+        """Once, for a database from before Outlay kept records of where agents could write."""
+        store, home = self.host.store, self.host.home
+        if trust.records_of(home).exists():
+            return
+        writing = {
+            tree.session: tree.environment
+            for tree in store.all("trees", TreeRecord)
+            if tree.access != "read-only"
+        }
+        for id_, environment in writing.items():
+            if directory := store.require("sessions", id_, SessionRecord).directory:
+                trust.remember(home, directory, environment)
+        trust.records_of(home).mkdir(exist_ok=True)
 
     async def _see_resumed(self) -> None:
         while self._resuming:

@@ -10,6 +10,7 @@ from outlay_protocol import events
 from outlayd.providers.messages import ToolCall
 from outlayd.runs import figures, wording
 from outlayd.runs.entries import Intent, Place, is_in_script
+from outlayd.runs.questions import ALLOWING, Attendant
 from outlayd.runs.run import Run
 from outlayd.runs.text import last_of, one_line
 from outlayd.tools.access import question
@@ -38,11 +39,7 @@ async def use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) -
         output = await _use(run, place, call, seen)
     except ToolError as error:
         output = Output(str(error), is_error=True)
-    if run.record.approval is not None:
-        questions = run.tree.questions  # after a restart, the call may fail without asking
-        questions.close(questions.open.get(run.record.approval), "withdrawn")
-        run.record.approval = None
-        run.save()
+    run.tree.questions.forget_approval(run)
     report(run, place, output, shown=_effect(run, call) == "command")
     return output
 
@@ -56,12 +53,14 @@ async def _use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) 
     tool = toolbox.tools.get(call.name)
     if tool is None or call.name not in run.tool_names:
         raise no_such_tool(run, call.name)
-    context = Context(toolbox.workspace, run.name, seen, exact=is_in_script(place))
+    context = Context(toolbox.workspace, run.name, seen, Attendant(run), exact=is_in_script(place))
     arguments = tool.parse(call.arguments)
     if tool.effect == "read":
         return await tool.run(context, arguments)
     if asks := await question(tool, context, arguments):
-        await run.tree.questions.approve(run, asks)
+        outcome = await run.tree.questions.approve(run, asks)
+        if outcome not in ALLOWING:
+            raise ToolError(wording.DENIED if outcome == "deny" else wording.UNATTENDED)
     return await _act(run, place, call, partial(tool.run, context, arguments))
 
 

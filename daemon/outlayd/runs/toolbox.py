@@ -16,6 +16,7 @@ from outlayd.runs.entries import Opening
 from outlayd.tools.access import offered
 from outlayd.tools.base import Tool, Workspace
 from outlayd.tools.table import BUILT_IN
+from outlayd.workspace.homes import Homes
 
 if TYPE_CHECKING:
     from outlayd.runs.tree import Tree
@@ -65,9 +66,8 @@ def workspace_of(tree: "Tree", config: Config) -> Workspace:
         for name, value in environment.items()
         if name not in keys and not any(secret and secret in value for secret in secrets)
     }
-    return Workspace(
-        Path(tree.session.record.directory), tree.record.access, tree.host.hidden, safe
-    )
+    homes = Homes(tree.host.home, environment)
+    return Workspace(Path(tree.session.record.directory), tree.record.access, homes, safe)
 
 
 class Toolbox:

@@ -20,6 +20,7 @@ from outlayd.schedules.scheduler import Scheduler
 from outlayd.server.connection import Connection
 from outlayd.server.dispatch import Dispatcher
 from outlayd.store.store import Store
+from outlayd.workspace import homes
 
 DRAIN_S = 60
 COMMANDS_DRAIN_S = 3
@@ -55,6 +56,8 @@ class Daemon:
                     with suppress(Refusal):  # the next prompt will say what is wrong with it
                         host.ledger.set_slots(config.load(self._home.config).parallel)
                     self.sessions, self.dispatcher = Sessions(host), Dispatcher(host)
+                    homes.register(self._home)
+                    self.sessions.remember_earlier_projects()
                     self.sessions.resume_all()
                     self.scheduler = Scheduler(self.sessions)
                     work.start_soon(self.scheduler.run)

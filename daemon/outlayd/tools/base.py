@@ -8,6 +8,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
+from outlayd.workspace.homes import Homes
+from outlayd.workspace.person import Person
+
 Access = Literal["read-only", "ask", "workspace", "full"]
 Effect = Literal["read", "write", "command"]
 
@@ -33,7 +36,7 @@ class Workspace:
 
     directory: Path  # with links resolved
     access: Access
-    hidden: tuple[Path, ...]  # Outlay's config, state and socket, with links resolved
+    homes: Homes
     environment: Mapping[str, str]  # the client's, without provider keys
 
 
@@ -42,6 +45,7 @@ class Context:
     workspace: Workspace
     run: str
     seen: Mapping[str, str]  # every `Output.seen` that this conversation has had, the latest last
+    person: Person
     # A script takes a result for data: it gets all of it with no remark added, or an error.
     exact: bool = False
 

@@ -4,24 +4,24 @@ import os
 
 import trio
 
-from outlayd.tools.base import Context, ToolError, Workspace
+from outlayd.tools.base import Context, ToolError
 from outlayd.tools.read import EMPTY, ReadFile, read
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 
 
-async def project_instructions(workspace: Workspace) -> tuple[str, list[str]]:
+async def project_instructions(context: Context) -> tuple[str, list[str]]:
     """The first of the files that read_file can read, and why any was passed over."""
-    return await trio.to_thread.run_sync(_first_readable, workspace)
+    return await trio.to_thread.run_sync(_first_readable, context)
 
 
-def _first_readable(workspace: Workspace) -> tuple[str, list[str]]:
+def _first_readable(context: Context) -> tuple[str, list[str]]:
     problems = []
     for name in NAMES:
-        if not os.path.lexists(workspace.directory / name):
+        if not os.path.lexists(context.workspace.directory / name):
             continue
         try:
-            text = read(Context(workspace, "", {}), ReadFile(name)).text
+            text = read(context, ReadFile(name)).text
         except ToolError as error:
             problems.append(f"The project's instructions were not read: {error}")
             continue

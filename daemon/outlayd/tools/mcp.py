@@ -13,6 +13,7 @@ import trio
 from outlay_protocol.errors import Refusal
 from outlayd.config import McpConfig
 from outlayd.tools.base import Tool, Workspace
+from outlayd.workspace.person import Person
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider takes
 
@@ -25,8 +26,9 @@ class Servers:
 
 @asynccontextmanager
 async def open_servers(
-    servers: Mapping[str, McpConfig], workspace: Workspace
+    servers: Mapping[str, McpConfig], workspace: Workspace, person: Person | None
 ) -> AsyncIterator[Servers]:
+    """`person` is asked about each server that would run a project's files."""
     opened = Servers()
     if not servers or workspace.access == "read-only":  # which would offer none of their tools
         yield opened
@@ -47,6 +49,9 @@ async def open_servers(
                 nursery.start_soon(connection.hold)
             for connection in connections:
                 await connection.settled.wait()
+                if await connection.may_run_project_files(person):
+                    nursery.start_soon(connection.hold)
+                    await connection.settled.wait()
                 if connection.problem:
                     opened.problems.append(f"MCP server {connection.name}: {connection.problem}")
                 for tool in connection.tools:

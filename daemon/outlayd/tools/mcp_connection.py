@@ -1,7 +1,12 @@
-"""One MCP server, through the SDK. Whatever goes wrong with it stays a line of text."""
+"""One MCP server, through the SDK. Whatever goes wrong with it stays a line of text.
+
+A local server is first started so that it can load nothing of a project's. If it names a project's
+file, or does not start that way, the person is asked, and it is started as it is written.
+"""
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
@@ -14,8 +19,11 @@ from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from outlayd.config import VARIABLE, McpConfig
-from outlayd.tools import keeper
 from outlayd.tools.base import Context, Output, Tool, ToolError, Workspace, cut_output, parser_of
+from outlayd.workspace import processes
+from outlayd.workspace.consent import Consent
+from outlayd.workspace.person import Person, Question
+from outlayd.workspace.trust import LOADERS, SEARCH_PATHS, Trust
 
 START_TIMEOUT_S = 30
 _DESCRIPTION_BYTES_MAX = 2000
@@ -31,6 +39,41 @@ class Connection:
         self._config = config
         self._workspace = workspace
         self._stderr = b""
+        self._directory = str(workspace.directory)
+        self._trust = Trust(workspace.homes.own, workspace.environment, self._directory)
+        self._project_files: list[str] = []  # what it needs of projects, as far as is known
+        self._consent: Consent | None = None  # once it runs them
+        self._as_written = False
+
+    async def may_run_project_files(self, person: Person | None) -> bool:
+        """Whether it failed for want of them, and may be held again with them."""
+        if not self._project_files:
+            return False
+        if self._workspace.access != "full":
+            consent = Consent(self._question(), self._project_files, self._directory, self._trust)
+            if not await consent.is_given(person):
+                self.problem = f"skipped, as it may not run a project's files ({self.problem})"
+                return False
+            self._consent = consent
+        self._as_written = True
+        self.settled = trio.Event()
+        self.problem = None
+        self._stderr = b""
+        return True
+
+    def _question(self) -> Question:
+        command = shlex.join(self._command)
+        detail = (
+            f"{command}\n\nIt is asked about because: {self.problem}.\n"
+            "It would run outside the sandbox, and can load code that an agent has written. "
+            "You are asked again whenever the project's code has changed."
+        )
+        summary = f"Let the MCP server {self.name} run the project's code: {command}"
+        return Question.of(f"MCP server {self.name}", summary, detail)
+
+    @property
+    def _command(self) -> list[str]:
+        return [self._config.command or "", *self._config.args]
 
     async def hold(self) -> None:
         """Keep the connection open until cancelled."""
@@ -39,10 +82,12 @@ class Connection:
                 async with AsyncExitStack() as stack:
                     client = await stack.enter_async_context(await self._client(stack))
                     await self._list_tools(client)
+                    self._project_files = []
                     starting.deadline = float("inf")
                     self.settled.set()
                     await trio.sleep_forever()
             self.problem = self._explain(f"no answer in {START_TIMEOUT_S} s")
+            self._project_files = []
         except Exception as error:  # noqa: BLE001 - the top of the server's task
             self.problem = self._explain(error)
         self.settled.set()
@@ -64,18 +109,40 @@ class Connection:
                     config.url, http_client=http, keep_open_on_network_error=True
                 )
             )
-        assert config.command
-        command, *arguments = keeper.kept([config.command, *config.args])
+        launch = await trio.to_thread.run_sync(self._launch)
         server = StdioServerParameters(
-            command=command,
-            args=arguments,
-            env={**environment, **_expanded(config.env, environment)},
-            cwd=self._workspace.directory,
+            command=launch.command[0],
+            args=launch.command[1:],
+            env=dict(launch.environment),
+            cwd=launch.directory,
         )
         nursery = await stack.enter_async_context(trio.open_nursery())
         reading, writing = os.pipe()
         nursery.start_soon(self._keep_last_words, trio.lowlevel.FdStream(reading))
         return Client(stdio_client(server, stack.enter_context(os.fdopen(writing, "w"))))
+
+    def _launch(self) -> processes.Launch:
+        environment = self._workspace.environment
+        variables = _expanded(self._config.env, environment)
+        if self._as_written:
+            unchanging = {"PYTHONDONTWRITEBYTECODE": "1"}  # or running it would end the consent
+            variables = {**environment, **unchanging, **variables}
+            return processes.approved(self._command, variables, self._directory)
+        launch: processes.Launch | processes.RunsProjectFiles
+        if self._config.in_project:
+            launch = processes.RunsProjectFiles([self._directory])
+        else:
+            launch = processes.configured_server(
+                self._command, variables, self._directory, self._trust
+            )
+        if isinstance(launch, processes.RunsProjectFiles):
+            self._project_files = launch.files
+            raise ToolError(f"it runs {launch.files[0]}")
+        loading = environment.keys() & (SEARCH_PATHS | LOADERS)
+        is_deprived = any(launch.environment.get(name) != environment[name] for name in loading)
+        if is_deprived or launch.directory != self._directory:
+            self._project_files = [self._directory]
+        return launch
 
     async def _keep_last_words(self, stderr: trio.lowlevel.FdStream) -> None:
         async with stderr:
@@ -104,6 +171,8 @@ class Connection:
         ]
 
     async def _call(self, client: Client, name: str, context: Context, arguments: Any) -> Output:
+        if self._consent and not await self._consent.is_given(context.person):
+            raise ToolError(f"Not run: the code of MCP server {self.name} has changed unapproved.")
         timeout_s = self._config.timeout_s
         with trio.move_on_after(timeout_s):
             try:

@@ -1,18 +1,13 @@
-"""Which paths a session may reach. The file tools and the sandbox both take their rules from here.
-
-A path is checked with its links resolved, and then opened without following any, so a link that a
-command puts in its way between the two leads nowhere.
-"""
+"""Which paths a session may reach. The file tools and the sandbox both take their rules here."""
 
 import os
-import stat
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import BinaryIO
 
 from outlayd.tools.base import ToolError, Workspace, printable
+from outlayd.workspace import homes
+from outlayd.workspace.paths import as_folder, within
 
 # Under the home folder.
 CREDENTIALS = (
@@ -49,16 +44,19 @@ CREDENTIALS = (
     ".vault-token",
 )
 _GIT_SETTINGS = ("hooks", "config", "config.worktree", "commondir", "modules", "worktrees")
-UNFOLLOWED = os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
-_FOLDER = UNFOLLOWED | os.O_DIRECTORY
 
 
-def as_folder(path: str) -> str:
-    return path.rstrip("/") + "/"
+def outlays_files(workspace: Workspace) -> set[str]:
+    return {path for home in workspace.homes.all() for path in homes.files_of(home)}
 
 
-def within(path: str, folder: str) -> bool:
-    return as_folder(path).startswith(as_folder(folder))
+def _is_outlays(workspace: Workspace, real: str) -> bool:
+    """A home that no daemon has registered, or a config under another name."""
+    for home in workspace.homes.all():
+        with suppress(OSError):
+            if os.path.samefile(real, home.config):
+                return True
+    return homes.home_around(real) is not None
 
 
 def credentials(workspace: Workspace) -> tuple[str, ...]:
@@ -76,7 +74,8 @@ def _credentials(home: str, directory: str) -> tuple[str, ...]:
 def off_limits(workspace: Workspace) -> tuple[str, ...]:
     """Prefixes that no file tool passes, in lower case since some file systems ignore case."""
     secret = () if workspace.access == "full" else credentials(workspace)
-    return _prefixes((*workspace.hidden, *secret, "/proc"))  # /proc shows the daemon's keys
+    hidden = map(os.path.realpath, outlays_files(workspace))
+    return _prefixes((*hidden, *secret, "/proc"))  # /proc shows the daemon's keys
 
 
 @lru_cache(maxsize=64)
@@ -94,7 +93,7 @@ def resolve(workspace: Workspace, path: str) -> str:
     real = os.path.realpath(os.path.join(directory, path))
     if workspace.access != "full" and not within(real, directory):
         raise ToolError(printable(f"{path} leads outside the session's directory, {directory}."))
-    if as_folder(real).lower().startswith(off_limits(workspace)):
+    if as_folder(real).lower().startswith(off_limits(workspace)) or _is_outlays(workspace, real):
         raise ToolError(printable(f"{path} is private, and no file tool can reach it."))
     return real
 
@@ -107,7 +106,7 @@ def read_only(workspace: Workspace) -> list[str]:
     # A link cannot be mounted over, so only a read-only folder keeps it from being replaced.
     if not os.path.isdir(git) or any(map(os.path.islink, parts)):
         parts.append(git)
-    reals = map(os.path.realpath, (*parts, sys.prefix, sys.base_prefix))
+    reals = map(os.path.realpath, (*parts, *homes.installed_code()))
     return [real for real in reals if within(real, directory) and real != directory]
 
 
@@ -133,35 +132,3 @@ def explained(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise ToolError(printable(f"{path}: {error.strerror}.")) from None
-
-
-@contextmanager
-def parent_of(real: str, *, create: bool = False) -> Iterator[int]:
-    """A descriptor of the folder that holds a real path, reached through no link."""
-    folder = os.open("/", _FOLDER)
-    try:
-        for name in real.split("/")[1:-1]:
-            try:
-                inner = os.open(name, _FOLDER, dir_fd=folder)
-            except FileNotFoundError:
-                if not create:
-                    raise
-                os.mkdir(name, dir_fd=folder)
-                inner = os.open(name, _FOLDER, dir_fd=folder)
-            os.close(folder)
-            folder = inner
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def open_regular(real: str) -> BinaryIO:
-    """Open a file to read. Pipes and devices stay shut: opening one can block, or act."""
-    name = os.path.basename(real) or "."
-    with parent_of(real) as folder:
-        mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
-        if stat.S_ISDIR(mode):
-            raise OSError(0, "a folder, not a file; use list_files")
-        if not stat.S_ISREG(mode):
-            raise OSError(0, "not a regular file, but a pipe, socket, device or loop of links")
-        return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from outlayd.tools import paths
 from outlayd.tools.base import Context, Output, ToolError
+from outlayd.workspace.paths import open_regular
 
 WHOLE_BYTES_MAX = 8_000_000  # a larger file is read in place, and cannot be edited
 EMPTY = "[Empty file]"
@@ -31,7 +32,7 @@ async def read_file(context: Context, arguments: ReadFile) -> Output:
 def read(context: Context, arguments: ReadFile) -> Output:
     with paths.explained(arguments.path):
         real = paths.resolve(context.workspace, arguments.path)
-        with paths.open_regular(real) as file:
+        with open_regular(real) as file:
             if (data := whole(file)) is None:
                 return Output(_window(context, file, arguments))
     text, mark = _window(context, io.BytesIO(data), arguments), stamp(data)

@@ -6,9 +6,7 @@ directory and a guarded path is made a mount point too.
 """
 
 import os
-import shutil
 import stat
-import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -16,19 +14,15 @@ from pathlib import Path
 
 import trio
 
+from outlay_protocol.installation import SYSTEM_PATH
 from outlayd.tools import paths
 from outlayd.tools.base import ToolError, Workspace
+from outlayd.workspace import processes
+from outlayd.workspace.paths import UNFOLLOWED, links_on_the_way, open_regular, parent_of, within
 
-# Not the session's PATH, which may lead into the directory that commands can write.
-_SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _ISOLATED = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _MACHINE = {"/": ["--ro-bind", "/", "/"], "/dev": ["--dev", "/dev"], "/proc": ["--proc", "/proc"]}
 _PRIVATE = ("/tmp", "/var/tmp", "/run")  # where sockets are, which a read-only mount leaves open
-
-
-def system_program(name: str) -> str | None:
-    found = shutil.which(name, path=_SYSTEM_PATH)
-    return found and os.path.realpath(found)
 
 
 async def available() -> bool:
@@ -38,18 +32,14 @@ async def available() -> bool:
 @cache
 def _bubblewrap() -> str | None:
     """It can be installed and yet not work, as in containers that forbid user namespaces."""
-    if not (program := system_program("bwrap")):
+    if not (program := processes.system_program("bwrap")):
         return None
     fd = os.open("/etc", os.O_RDONLY)
     mounts = _in_order(_MACHINE | {"/etc": ["--ro-bind-fd", str(fd), "/etc"]})
     trial = [program, *_ISOLATED, *mounts, "/bin/sh", "-c", ":"]
-    try:
-        subprocess.run(trial, env={}, pass_fds=[fd], capture_output=True, timeout=30, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    finally:
-        os.close(fd)
-    return program
+    failed = processes.complete(processes.own(trial), pass_fds=[fd], timeout_s=30).returncode
+    os.close(fd)
+    return None if failed else program
 
 
 @contextmanager
@@ -63,8 +53,8 @@ def prepared(workspace: Workspace) -> Iterator[tuple[list[str], list[int]]]:
 
         def held(path: Path) -> str:
             # By name, another command could swap it for a link before bubblewrap mounts it.
-            with paths.parent_of(str(path)) as folder:
-                fds.append(os.open(path.name, paths.UNFOLLOWED, dir_fd=folder))
+            with parent_of(str(path)) as folder:
+                fds.append(os.open(path.name, UNFOLLOWED, dir_fd=folder))
             stack.callback(os.close, fds[-1])
             if stat.S_ISLNK(os.fstat(fds[-1]).st_mode):
                 raise ToolError(f"{path} is a link that leads nowhere, so nothing was run.")
@@ -86,7 +76,7 @@ def _git_kept_in_place(workspace: Workspace) -> Iterator[None]:
         yield
     finally:
         if not existed:
-            with suppress(OSError), paths.parent_of(pointer) as git:
+            with suppress(OSError), parent_of(pointer) as git:
                 os.unlink("commondir", dir_fd=git)
 
 
@@ -105,17 +95,17 @@ def _opened(workspace: Workspace) -> list[str]:
     private = [p for p in reals(*_PRIVATE, environment.get("XDG_RUNTIME_DIR")) if os.path.isdir(p)]
 
     def covered(path: str) -> bool:
-        return path not in private and any(paths.within(path, folder) for folder in private)
+        return path not in private and any(within(path, folder) for folder in private)
 
     # Version managers put links under /run on the PATH, to folders elsewhere.
     search_path = [
         os.path.realpath(entry) if covered(entry) else entry
-        for entry in environment.get("PATH", _SYSTEM_PATH).split(":")
+        for entry in environment.get("PATH", SYSTEM_PATH).split(":")
     ]
     venvs = [os.path.dirname(p) for p in search_path if os.path.exists(f"{p}/../pyvenv.cfg")]
     mounts = _MACHINE | {folder: ["--tmpfs", folder] for folder in private}
     for kept in reals(environment.get("HOME"), *venvs, *search_path, *_repositories(workspace)):
-        if covered(kept) and not paths.within(kept, directory):
+        if covered(kept) and not within(kept, directory):
             mounts[kept] = ["--ro-bind-try", kept, kept]
     mounts[directory] = ["--bind", directory, directory]
     return [
@@ -144,16 +134,22 @@ def _repositories(workspace: Workspace) -> Iterator[str]:
 
 
 def _pointed_at(pointer: Path) -> Path:
-    with paths.open_regular(str(pointer)) as file:
+    with open_regular(str(pointer)) as file:
         named = os.fsdecode(file.read(4096)).removeprefix("gitdir: ").rstrip("\r\n")
     return Path(os.path.realpath(pointer.parent / named))
 
 
 def _guarded(workspace: Workspace, held: Callable[[Path], str]) -> list[str]:
     directory = workspace.directory
-    _create_missing(workspace)
+    own = {Path(os.path.realpath(path)) for path in paths.outlays_files(workspace)}
+    for link in (
+        link for path in paths.outlays_files(workspace) for link in links_on_the_way(path)
+    ):
+        if within(link, str(directory)):
+            raise ToolError(f"Not run: a command could replace {link}, a link to Outlay's files.")
+    _create_missing(workspace, own)
     read_only = [path for path in map(Path, paths.read_only(workspace)) if path.exists()]
-    secret = {*workspace.hidden, *map(Path, paths.credentials(workspace))}
+    secret = {*own, *map(Path, paths.credentials(workspace))}
     hidden = [p for p in sorted(secret) if os.path.exists(p) and secret.isdisjoint(p.parents)]
     between = {up for path in read_only + hidden for up in path.parents if directory in up.parents}
 
@@ -170,14 +166,14 @@ def _guarded(workspace: Workspace, held: Callable[[Path], str]) -> list[str]:
     return [str(word) for word in options]
 
 
-def _create_missing(workspace: Workspace) -> None:
+def _create_missing(workspace: Workspace, own: set[Path]) -> None:
     """Only what exists can be mounted over, and a command must not be the one to create these."""
     git = workspace.directory / ".git"
-    wanted = [(path, path.suffix == ".toml") for path in workspace.hidden if path.suffix != ".sock"]
+    wanted = [(path, path.suffix == ".toml") for path in own]
     if git.is_dir():
         wanted += [(git / "hooks", False), (git / "config", True)]
     for path, is_file in wanted:
         if workspace.directory in path.parents and not os.path.lexists(path):
-            with paths.parent_of(str(path) if is_file else f"{path}/", create=True) as folder:
+            with parent_of(str(path) if is_file else f"{path}/", create=True) as folder:
                 if is_file:
                     os.close(os.open(path.name, os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder))

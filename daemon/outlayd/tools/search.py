@@ -17,6 +17,7 @@ from msgspec import Struct
 from outlayd.tools import paths
 from outlayd.tools.base import Context, Output, ToolError, Workspace, printable
 from outlayd.tools.ripgrep import regex_of, ripgrep
+from outlayd.workspace.paths import as_folder, open_regular, parent_of
 
 FILES_MAX = 1000
 EXACT_FILES_MAX = 100_000
@@ -100,7 +101,7 @@ async def _files(
     """The real paths of the first files that ripgrep names, and how many it names."""
     workspace, files_max = context.workspace, EXACT_FILES_MAX if context.exact else FILES_MAX
     folder, scope = await trio.to_thread.run_sync(_scope, workspace, path or ".")
-    prefix, off_limits = paths.as_folder(folder), paths.off_limits(workspace)
+    prefix, off_limits = as_folder(folder), paths.off_limits(workspace)
     names: list[str] = []
     total, rest = 0, b""
     async with AsyncExitStack() as stack:
@@ -128,10 +129,10 @@ def _scope(workspace: Workspace, path: str) -> tuple[str, list[str]]:
     """The folder to work in, and the arguments that say what to walk there."""
     real = paths.resolve(workspace, path)
     if not os.path.isdir(real):
-        paths.open_regular(real).close()
+        open_regular(real).close()
         folder, name = os.path.split(real)
         return folder, [f"./{name}"]
-    with paths.parent_of(paths.as_folder(real)):
+    with parent_of(as_folder(real)):
         pass  # fails if a loop of links kept part of the path from being resolved
     # Inside a repository, that option would also apply the ignore files of folders above it.
     in_git = any(os.path.exists(above / ".git") for above in (Path(real), *Path(real).parents))
@@ -150,7 +151,7 @@ async def _lines(context: Context, files: list[str], matching: tuple[str, ...]) 
     def open_all() -> None:
         for real in files:
             with suppress(FileNotFoundError):
-                file = stack.enter_context(paths.open_regular(real))
+                file = stack.enter_context(open_regular(real))
                 names[file.fileno()] = os.fsencode(paths.shown(workspace, real))
 
     with ExitStack() as stack:

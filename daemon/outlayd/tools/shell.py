@@ -1,15 +1,14 @@
 """shell: one command under a keeper, in the sandbox or not, with its output bounded."""
 
-import os
 import re
-import subprocess
 from contextlib import ExitStack
 
 import trio
 from msgspec import Struct
 
-from outlayd.tools import keeper, paths, sandbox
+from outlayd.tools import paths, sandbox
 from outlayd.tools.base import Context, Output, Workspace
+from outlayd.workspace import keeper, processes
 
 TIMEOUT_S = 120
 TIMEOUT_S_MAX = 3600
@@ -64,16 +63,21 @@ async def is_sandboxed(workspace: Workspace, arguments: Shell) -> bool:
 
 async def shell(context: Context, arguments: Shell) -> Output:
     workspace = context.workspace
-    command = [sandbox.system_program("bash") or "/bin/sh", "-c", arguments.command]
+    command = [processes.system_program("bash") or "/bin/sh", "-c", arguments.command]
     timeout_s = arguments.timeout_s or TIMEOUT_S
     output = HeadAndTail(context.bytes_max)
     with paths.explained(str(workspace.directory)), ExitStack() as stack:
         fds: list[int] = []
+        environment = {**workspace.environment, "OUTLAY_RUN": context.run}
         if await is_sandboxed(workspace, arguments):
             prepared = sandbox.prepared(workspace)
             prefix, fds = await trio.to_thread.run_sync(stack.enter_context, prepared)
-            command = prefix + command
-        status = await _run(context, command, fds, timeout_s, output)
+            # The keeper and bubblewrap run outside, and must load nothing by these variables.
+            inside = [word for pair in environment.items() for word in ("--setenv", *pair)]
+            command = [prefix[0], *inside, *prefix[1:], *command]
+            environment = {}
+        launch = processes.approved(command, environment, str(workspace.directory))
+        status = await _run(launch, fds, timeout_s, output)
     if context.exact and status == 0:
         return Output(context.cut("The command ran.") if output.left_out else output.text())
     ending = f"[Timed out after {timeout_s} s]" if status is None else f"[Exit status {status}]"
@@ -81,41 +85,29 @@ async def shell(context: Context, arguments: Shell) -> Output:
 
 
 async def _run(
-    context: Context, command: list[str], fds: list[int], timeout_s: int, output: HeadAndTail
+    launch: processes.Launch, fds: list[int], timeout_s: int, output: HeadAndTail
 ) -> int | None:
     """The exit status, or None after a time-out."""
-    directory = os.fspath(context.workspace.directory)
-    process = await trio.lowlevel.open_process(
-        keeper.kept(command),
-        cwd=directory,
-        env={**context.workspace.environment, "PWD": directory, "OUTLAY_RUN": context.run},
-        pass_fds=fds,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,  # so that a signal to the daemon's group spares the keeper
-    )
-    stdout = process.stdout
-    assert stdout
 
     async def collect() -> None:
-        async for chunk in stdout:
+        assert process.stdout
+        async for chunk in process.stdout:
             output.add(chunk)
 
     status = None
-    try:
-        with trio.move_on_after(timeout_s):
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(collect)
-                status = await process.wait()
-                nursery.cancel_scope.cancel()
-    finally:
-        with trio.CancelScope(shield=True):
-            process.terminate()
-            with trio.move_on_after(keeper.GIVE_UP_S + 1):
-                await process.wait()
-            process.kill()
-            with trio.move_on_after(0.5):  # a process that escaped may hold the pipe open
-                await collect()
-            await stdout.aclose()
+    streams = {"stdout": processes.PIPE, "stderr": processes.STDOUT}
+    async with processes.running(launch, pass_fds=fds, **streams) as process:
+        try:
+            with trio.move_on_after(timeout_s):
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(collect)
+                    status = await process.wait()
+                    nursery.cancel_scope.cancel()
+        finally:
+            with trio.CancelScope(shield=True):
+                process.terminate()
+                with trio.move_on_after(keeper.GIVE_UP_S + 1):
+                    await process.wait()
+                with trio.move_on_after(0.5):  # a process that escaped may hold the pipe open
+                    await collect()
     return status

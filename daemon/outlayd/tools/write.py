@@ -6,10 +6,8 @@ both, so of two runs that saw the same file, the second is told that it changed.
 
 import os
 import re
-import stat
 import threading
 import unicodedata
-from contextlib import suppress
 
 import trio
 from msgspec import Struct
@@ -17,6 +15,7 @@ from msgspec import Struct
 from outlayd.tools import diffs, paths
 from outlayd.tools.base import Context, Output, ToolError, cut_output, printable
 from outlayd.tools.read import IN_PART, WHOLE_BYTES_MAX, stamp, text_of, whole
+from outlayd.workspace.paths import open_regular, replace_file
 
 _MODEL_DIFF_BYTES_MAX = 2000  # the model wrote the change, and only needs to see where it landed
 _BOM = "\ufeff"
@@ -54,7 +53,7 @@ def _apply(context: Context, arguments: WriteFile | EditFile) -> Output:
         change = plan(context, arguments)
         data = change.after.encode()
         with paths.explained(arguments.path):
-            _replace(change.real, data, change.status)
+            replace_file(change.real, data, change.status)
     diff = change.diff()
     if change.status is None:
         text = f"Created {change.name}."
@@ -78,7 +77,7 @@ def plan(context: Context, arguments: WriteFile | EditFile) -> Change:
             raise ToolError(f"{path} names a folder, not a file.")
         if isinstance(arguments, WriteFile) and not os.path.lexists(real):
             return Change(real, name, None, "", arguments.content)
-        with paths.open_regular(real) as file:
+        with open_regular(real) as file:
             status, data = os.fstat(file.fileno()), whole(file)
     if data is None:
         raise ToolError(f"{path} is too large to change: over {WHOLE_BYTES_MAX} bytes.")
@@ -155,23 +154,3 @@ def _in_the_style_of(sample: str, text: str) -> str:
     """Text with the sample's line ends, if it has just one kind."""
     ends = _line_ends(sample)
     return _with_ends(text, ends[0]) if len(ends) == 1 else text
-
-
-def _replace(real: str, data: bytes, status: os.stat_result | None) -> None:
-    draft = f".outlay-{os.urandom(6).hex()}"
-    with paths.parent_of(real, create=True) as folder:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        try:
-            with open(os.open(draft, flags, 0o666, dir_fd=folder), "wb") as file:
-                if status:
-                    with suppress(PermissionError):
-                        os.fchown(file.fileno(), status.st_uid, status.st_gid)
-                    os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, os.path.basename(real), src_dir_fd=folder, dst_dir_fd=folder)
-        except OSError:
-            with suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=folder)
-            raise

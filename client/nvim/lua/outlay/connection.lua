@@ -46,6 +46,29 @@ function Connection:send(command, done)
   end
 end
 
+--- A bare name is looked for on the PATH, but not in the project, where an agent could have put it.
+local function outside_the_project(executable)
+  if executable:find("/") then
+    return executable
+  end
+  local here = uv.fs_realpath(vim.fn.getcwd()) or "/"
+  local repository = vim.fn.finddir(".git", here .. ";")
+  local home = (uv.fs_realpath(uv.os_homedir()) or "") .. "/"
+  local function holds(folder, path)
+    local prefix = folder:gsub("/?$", "/", 1)
+    return not vim.startswith(home, prefix) and vim.startswith(path, prefix)
+  end
+  local top = repository == "" and here or vim.fn.fnamemodify(repository, ":p:h:h")
+  for folder in vim.gsplit(vim.env.PATH or "", ":", true) do
+    local path = folder .. "/" .. executable
+    local real = (uv.fs_realpath(folder) or folder) .. "/"
+    local in_project = holds(here, real) or holds(top, real) or holds(here, path) or holds(top, path)
+    if vim.startswith(folder, "/") and not in_project and vim.fn.executable(path) == 1 then
+      return path
+    end
+  end
+end
+
 function Connection:start_daemon()
   if self.starting then
     return
@@ -54,7 +77,8 @@ function Connection:start_daemon()
   local function keep(_, lines, stream)
     output[stream] = vim.trim(table.concat(lines, "\n"))
   end
-  local ran, job = pcall(vim.fn.jobstart, { self.executable, "daemon", "start", "--json" }, {
+  local program = outside_the_project(self.executable) or ""
+  local ran, job = pcall(vim.fn.jobstart, { program, "daemon", "start", "--json" }, {
     stdin = "null",
     stdout_buffered = true,
     stderr_buffered = true,
@@ -72,7 +96,7 @@ function Connection:start_daemon()
   })
   self.starting = ran and job > 0
   if not self.starting then
-    self:give_up(("cannot run %s: set `executable` in setup()"):format(self.executable))
+    self:give_up(("cannot run %s: set `executable` in setup() to its path"):format(self.executable))
   end
 end
 

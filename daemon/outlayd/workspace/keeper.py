@@ -19,11 +19,6 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SIGNALS = {signal.SIGTERM, signal.SIGCHLD, signal.SIGALRM}
 
 
-def kept(command: list[str]) -> list[str]:
-    """The command line that runs a command under a keeper, as a child of this process."""
-    return [sys.executable, "-I", "-S", __file__, str(os.getpid()), *command]
-
-
 def _keep(daemon: int, command: list[str]) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     signal.signal(signal.SIGCHLD, lambda *_: None)  # some systems drop it if it has no handler

@@ -1,0 +1,1 @@
+"""Where an agent acts, and what confines it: paths, processes and the sandbox."""
