@@ -26,7 +26,7 @@ async def test_each_button_gives_its_answer(rig, choice):
     status = await paused(rig)
     async with rig.chat(status) as seat:
         await seat.reads_card()
-        assert "of 30k tokens used" in seat.screen
+        await seat.sees("of 30k tokens used")
         assert await seat.pilot.click(f"#{choice}")
         await seat.until(lambda: status.pause.id in seat.chat.closed)
     assert [one.outcome for one in await answers(rig, status)] == [choice]
@@ -62,8 +62,8 @@ async def test_a_bad_amount_is_kept_and_a_good_one_closes_the_card_in_both_chats
             await seat.sees("the answer, from 2 results")
         await other.sees("Continue with more: +900k tokens")
         assert not other.card.display
-        assert other.app.focused is other.prompt
-        assert other.chat.status.budget.session.limits.tokens == 930_000
+        await other.until(lambda: other.app.focused is other.prompt)
+        await other.until(lambda: other.chat.status.budget.session.limits.tokens == 930_000)
 
 
 @under_asyncio
@@ -91,7 +91,7 @@ async def test_each_approval_is_shown_and_answered_on_its_own(rig):
         await seat.sees("+in a")
         await seat.press("shift+tab", "y")
         await seat.sees("+in b")
-        assert seat.app.focused is seat.prompt
+        await seat.until(lambda: seat.app.focused is seat.prompt)
         await seat.reads_card()
         await seat.press("shift+tab", "n")
         await seat.sees("over")

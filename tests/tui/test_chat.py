@@ -5,7 +5,7 @@ import re
 import trio
 from textual.events import Paste
 
-from outlay.tui import chat
+from outlay.tui import app, chat
 from tests.providers import wire
 from tests.support.provider import call, say, use
 from tests.tui.rig import under_asyncio
@@ -116,8 +116,7 @@ async def test_a_helper_is_opened_messaged_and_stopped_and_its_words_stay_text(r
         assert [run.state for run in seat.chat.status.runs] == ["done", "stopped"]
 
 
-@under_asyncio
-async def test_older_pages_are_read_only_when_scrolled_to(rig, monkeypatch):
+async def long_session(rig, monkeypatch):
     monkeypatch.setattr(chat, "PAGE_EVENTS", 20)
     rig.provider.script = lambda turn: (
         say(f"reply to {turn.task}") if turn.step else use(call("list_files", pattern="f1.txt"))
@@ -125,13 +124,29 @@ async def test_older_pages_are_read_only_when_scrolled_to(rig, monkeypatch):
     status = await rig.do(rig.world.run, "prompt 0")
     for number in range(1, 10):
         await rig.do(rig.world.run, f"prompt {number}", session=status.session)
-    async with rig.chat(status) as seat:
+    return status
+
+
+@under_asyncio
+async def test_older_pages_are_read_only_when_scrolled_to(rig, monkeypatch):
+    async with rig.chat(await long_session(rig, monkeypatch)) as seat:
         await seat.sees("reply to prompt 9")
         assert seat.chat.history.unread == 30
         await seat.press("pageup")
         await seat.sees("more below")
         await seat.until(lambda: "reply to prompt 0" in seat.screen or seat.app.action_page(-1))
         assert len(seat.chat.history.blocks) == 30
+
+
+@under_asyncio
+async def test_a_layout_before_the_first_page_is_drawn_reads_no_older_page(rig, monkeypatch):
+    """The pane is still empty then, and so shows its top."""
+    monkeypatch.setattr(app, "FRAME_S", 1)
+    async with rig.chat(await long_session(rig, monkeypatch)) as seat:
+        await seat.until(lambda: seat.chat.has_older)
+        await seat.pilot.resize_terminal(81, 24)
+        await seat.sees("reply to prompt 9")
+        assert seat.chat.history.unread == 30
 
 
 async def test_with_no_terminal_it_says_so(world):

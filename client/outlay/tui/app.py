@@ -170,6 +170,8 @@ class ChatApp(App[None]):
         self._meters.show(status)
         welcome = [] if status.run else [blocks.remark(WELCOME)]
         self._pane.show(chat.history.blocks or welcome, chat.history.prepended)
+        if self._pane.shows_top:
+            self._load_older()
         if (keys := self._keys()) != self._prompt.border_subtitle:
             self._prompt.border_subtitle = keys
 
@@ -222,6 +224,10 @@ class ChatApp(App[None]):
             self._attempt(obey, partial(self._prompt.give_back, event.words))
 
     def on_pane_reached_top(self) -> None:
+        """The pane may lag behind the history, so the next drawing decides whether to read on."""
+        self.chat.changed.set()
+
+    def _load_older(self) -> None:
         async def load() -> None:
             try:
                 await self.chat.load_older()

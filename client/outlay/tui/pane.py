@@ -17,10 +17,11 @@ Place = tuple[int, int]  # a block, and a line in it
 
 class Pane(Widget):
     class ReachedTop(Message):
-        pass
+        """`shows_top` became true. It may be false again by the time that this is handled."""
 
     def __init__(self) -> None:
         super().__init__()
+        self.shows_top = False  # whether the first block is in sight
         self._blocks: Sequence[Block] = ()
         self._prepended = 0
         self._top: Place | None = None  # None follows the end
@@ -85,8 +86,9 @@ class Pane(Widget):
         if self._top and self._top >= last:
             self._top = None
         at, line = self._moved(self._top or last, 0)
-        if at == 0:
+        if at == 0 and not self.shows_top:
             self.post_message(self.ReachedTop())
+        self.shows_top = at == 0
         visible: list[Strip] = []
         while at < len(self._blocks) and len(visible) < height:
             visible += self._lines(at)[line : line + height - len(visible)]
