@@ -79,10 +79,12 @@ async def _read(
     response: Response, stream: Assembly, on_text: Callable[[str], None]
 ) -> Reply | Failure:
     """Feeds the stream, and moves the deadline only when the reply gets on."""
-    timer, silence_s = response.timer, stream.model.silence_ms / 1000
+    timer = response.timer
+    silence_s = stream.model.silence_ms / 1000
     latest = trio.current_time() + silence_s * SILENCES_MAX
-    opening, size = b"", 0
-    while chunk := await response.read():
+    opening = b""  # what came before the first event, which may be a plain document
+    size = 0
+    async for chunk in response.chunks:
         if stream.done:
             break  # that was not the end, and the connection is not worth reading on for
         if text := stream.feed(chunk):
@@ -106,7 +108,8 @@ async def _refusal(model: Model, response: Response) -> Failure:
     response.timer.deadline = float("inf")
     with trio.move_on_after(ERROR_TIMEOUT_S):
         body = await response.read_up_to(ERROR_BYTES_MAX)
-    return errors.from_status(model, response.status, dict(response.headers), body)
+    headers = {name.lower(): value for name, value in response.headers}
+    return errors.from_status(model, response.status, headers, body)
 
 
 def _one_line(message: str) -> str:
