@@ -3,10 +3,10 @@ import sys
 
 SWALLOWS_THE_FIRST = """
 import contextlib, signal, time
-from outlay.cli.interrupts import insisting
+from outlay.cli.foreground.interrupts import repeated_interrupts
 
 try:
-    with insisting():
+    with repeated_interrupts():
         with contextlib.suppress(KeyboardInterrupt):
             signal.raise_signal(signal.SIGTERM)
         time.sleep(30)

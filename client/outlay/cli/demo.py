@@ -78,7 +78,7 @@ def _scratch_client(port: int) -> Iterator[Client]:
 
 
 def _watch(client: Client, status: Status) -> Status:
-    from outlay.cli.live import watch
+    from outlay.cli.foreground.live import watch
 
     with suppress(KeyboardInterrupt):
         watch(client, status.session, status.run, banner=LABEL)

@@ -1,19 +1,33 @@
-"""What to run and how, from the options that several commands share."""
+"""What to run and within which limits: the options that commands share, as protocol fields."""
 
 from argparse import Namespace
+from collections.abc import Iterable
 from typing import Any
 
-from outlay.cli import limits
+from outlay.display.limits import budget_fields
 from outlay.display.limits import of_prompt as limits_of_prompt
 from outlay.errors import usage
 from outlay_protocol.commands import StartRun
 from outlay_protocol.framing import COMMAND_BYTES_MAX
 
 _OF_ONE_PROMPT = ("depth", "children", "time")
+_FIELD_BY_OPTION = {
+    "helper_budget": "helper_tokens",
+    **{name: name for name in ("floor", "ceiling", "preset", *_OF_ONE_PROMPT)},
+}
+
+
+def limit_fields(options: Namespace, budgets: Iterable[str]) -> dict[str, Any]:
+    """The limits that were given. `budgets` are the totals, in tokens or dollars, as typed."""
+    fields: dict[str, Any] = budget_fields(budgets)
+    for option, field in _FIELD_BY_OPTION.items():
+        if (typed := getattr(options, option, None)) is not None:
+            fields[field] = typed
+    return fields
 
 
 def work(options: Namespace) -> dict[str, Any]:
-    """For `run` and `schedule add`, which have their prompt."""
+    """The prompt or script of `run` and `schedule add`, with its models and limits."""
     if options.prompt is None and options.script is None:
         raise usage("give a PROMPT, or --script FILE")
     return {
@@ -22,7 +36,7 @@ def work(options: Namespace) -> dict[str, Any]:
         "agent": options.agent,
         "model": options.model,
         "helper_model": options.helper_model,
-        **limits.fields(options, options.budget),
+        **limit_fields(options, options.budget),
     }
 
 
@@ -32,7 +46,7 @@ def for_many_prompts(options: Namespace) -> tuple[dict[str, Any], StartRun]:
     The daemon first sees a prompt's limits when it is too late to correct them, so they are
     checked here.
     """
-    of_session = limits.fields(options, options.budget)
+    of_session = limit_fields(options, options.budget)
     of_prompt = {name: of_session.pop(name) for name in _OF_ONE_PROMPT if name in of_session}
     template = StartRun(
         prompt="",

@@ -4,8 +4,8 @@ import os
 import re
 import sys
 
-from outlay.cli import limits
 from outlay.cli.context import Context, tell
+from outlay.cli.job import limit_fields
 from outlay.display import receipt as receipts
 from outlay.display import text
 from outlay.display.limits import table as limits_table
@@ -18,7 +18,7 @@ _DEFAULTS = {"helper_tokens": "helpers", "usd": "dollars"}
 def budget(context: Context) -> None:
     words = context.options.words
     if context.options.everywhere:
-        changes = limits.fields(context.options, words)
+        changes = limit_fields(context.options, words)
         command = commands.SetDefaultBudget(**changes) if changes else commands.GetDefaultBudget()
         context.report(context.call(command), _defaults)
         for name in ("OUTLAY_BUDGET", "OUTLAY_HELPER_BUDGET"):
@@ -28,7 +28,8 @@ def budget(context: Context) -> None:
     name, *amounts = words or ["last"]
     if not re.fullmatch(r"last|s_.*", name):
         raise usage(f"say whose budget: `outlay budget last {name}`, or `--global {name}`")
-    changes, session = limits.fields(context.options, amounts), context.session(name)
+    changes = limit_fields(context.options, amounts)
+    session = context.session(name)
     if changes:
         context.report(
             context.call(commands.SetTokenBudget(session=session, **changes)), limits_table

@@ -8,8 +8,8 @@ from functools import partial
 from outlay import NotFound
 from outlay.cli import job
 from outlay.cli.context import STOPPED, Context, exit_code, print_json, tell
-from outlay.cli.interrupts import insisting
-from outlay.cli.narration import narrating
+from outlay.cli.foreground.interrupts import repeated_interrupts
+from outlay.cli.foreground.narration import narrating
 from outlay.display import cards, tree
 from outlay_protocol.commands import Attach, Detach, GetStatus, StartRun, Stop, Wait
 from outlay_protocol.events import StatusUpdate, TextDelta
@@ -42,9 +42,9 @@ def run(context: Context) -> int:
         return 0
     started = None
     try:
-        with insisting():
+        with repeated_interrupts():
             started = context.call(command)
-            return _see_through(context, started)
+            return _follow_to_end(context, started)
     except KeyboardInterrupt:
         if started is None:
             return STOPPED  # if it had started, the lost connection stops it
@@ -53,12 +53,14 @@ def run(context: Context) -> int:
     return conclude(context, context.call(Wait(session=started.session, run=started.run)))
 
 
-def _see_through(context: Context, status: Status) -> int:
-    session, root, terminal = status.session, status.run, context.at_terminal
+def _follow_to_end(context: Context, status: Status) -> int:
+    session = status.session
+    root = status.run
+    terminal = context.at_terminal
     if terminal:
         context.call(Detach(session=session))  # closing a terminal leaves it running
     if terminal and not context.options.json:
-        from outlay.cli.live import watch
+        from outlay.cli.foreground.live import watch
 
         return watch(context.client, session, root)
     with narrating(context, status):
@@ -78,7 +80,7 @@ def wait(context: Context) -> int:
 def attach(context: Context) -> int:
     if not context.at_terminal or context.options.json:
         return _print_events(context)
-    from outlay.cli.live import watch
+    from outlay.cli.foreground.live import watch
 
     return watch(context.client, context.session(), None)
 

@@ -27,7 +27,7 @@ from outlay.tui.meters import Meters
 from outlay.tui.pane import Pane
 from outlay.tui.prompt import Prompt
 from outlay.tui.runs import RunTree
-from outlay.tui.screens import HelperScreen
+from outlay.tui.screens import HelperScreen, Picker
 from outlay_protocol.commands import ListModels, Stop
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Status
@@ -37,6 +37,10 @@ SECOND_ESCAPE_S = 2
 WIDE_CELLS = 110
 TALL_LINES = 36
 WELCOME = "If a limit runs out, the work pauses and you are asked."
+
+
+class _Declined(Exception):
+    """The person closed a list without picking from it."""
 
 
 class ChatApp(App[None]):
@@ -102,6 +106,14 @@ class ChatApp(App[None]):
     def say(self, words: str, style: str = "dim") -> None:
         self._show_notice(Text(text.inert(words), style) if words else None)
 
+    async def pick(self, title: str, rows: list[list[str]], current: str | None) -> int:
+        """The index of the row that the person picks. Closing the list ends the command."""
+        at = next((at for at, row in enumerate(rows) if row[0] == current), 0)
+        picked = await self.push_screen_wait(Picker(title, rows, at))
+        if picked is None:
+            raise _Declined
+        return picked
+
     def _show_notice(self, notice: RenderableType | None, *, hint: bool = False) -> None:
         self._notice.display, self._hinting = notice is not None, hint
         self._notice.update(notice or "")
@@ -116,7 +128,7 @@ class ChatApp(App[None]):
                 self.say(error.message, "red")
                 if refused:
                     refused()
-            except commands.Declined:
+            except _Declined:
                 pass
 
         self.run_worker(attempt())

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from rich.table import Table
 from rich.text import Text
@@ -10,13 +10,9 @@ from rich.text import Text
 from outlay.display import drawing, limits, sessions, text
 from outlay.errors import usage
 from outlay.tui import blocks
-from outlay.tui.screens import Picker
+from outlay.tui.chat import Chat
 from outlay_protocol import commands
-
-if TYPE_CHECKING:
-    from outlay.tui.app import ChatApp
-
-Handler = Callable[["ChatApp", str], Awaitable[None]]
+from outlay_protocol.status import Status
 
 SESSIONS_MAX = 200
 KEYS = {
@@ -29,6 +25,22 @@ KEYS = {
     "Ctrl+O": "Unfold long diffs and results",
     "Ctrl+Q": "Quit, and leave the work running",
 }
+
+
+class App(Protocol):
+    """What a command needs of the app that runs it."""
+
+    chat: Chat
+
+    def open(self, status: Status) -> None: ...
+    def add(self, block: blocks.Block) -> None: ...
+    def say(self, words: str) -> None: ...
+    def exit(self) -> None: ...
+    async def check_models(self, *names: str) -> None: ...
+    async def pick(self, title: str, rows: list[list[str]], current: str | None) -> int: ...
+
+
+Handler = Callable[[App, str], Awaitable[None]]
 
 
 class Command(NamedTuple):
@@ -48,7 +60,7 @@ def _command(arguments: str, help: str) -> Callable[[Handler], Handler]:
     return register
 
 
-async def obey(app: "ChatApp", words: str) -> None:
+async def obey(app: App, words: str) -> None:
     """A path such as /etc/hosts starts a prompt, and so does a space."""
     found = re.fullmatch(r"(/[a-z]*)(?:\s+(.*))?", words, re.DOTALL)
     if not found:
@@ -58,7 +70,8 @@ async def obey(app: "ChatApp", words: str) -> None:
             app.chat.history.queued[root.id] = root.title
             app.add(blocks.remark(f"Queued: {root.title}"))
         return
-    name, argument = found[1], (found[2] or "").strip()
+    name = found[1]
+    argument = (found[2] or "").strip()
     if name not in COMMANDS:
         raise usage(f"there is no {name}; /help lists the commands")
     command = COMMANDS[name]
@@ -81,8 +94,9 @@ def described(names: list[str]) -> dict[str, str]:
 
 
 @_command("[LIMIT] [A]", "Show limits, or set one: 400k, 2usd, off, helpers 1m")
-async def _budget(app: "ChatApp", argument: str) -> None:
-    chat, words = app.chat, argument.split()
+async def _budget(app: App, argument: str) -> None:
+    chat = app.chat
+    words = argument.split()
     if not words:
         status = await chat.call(commands.GetStatus(session=chat.session))
         limits.anticipate(status, chat.job.template)
@@ -92,12 +106,12 @@ async def _budget(app: "ChatApp", argument: str) -> None:
 
 
 @_command("NAME", "Use quick, normal, deep, unlimited, or your own")
-async def _preset(app: "ChatApp", name: str) -> None:
+async def _preset(app: App, name: str) -> None:
     await app.chat.call(commands.SetTokenBudget(session=app.chat.session, preset=name))
 
 
 @_command("[NAME]", "Pick the model for the next prompts")
-async def _model(app: "ChatApp", name: str) -> None:
+async def _model(app: App, name: str) -> None:
     if not name:
         models = (await app.chat.call(commands.ListModels())).models
         names = [model.name for model in models]
@@ -111,14 +125,14 @@ async def _model(app: "ChatApp", name: str) -> None:
             ]
             for model in models
         ]
-        name = names[await _pick(app, "Models", rows, app.chat.model)]
+        name = names[await app.pick("Models", rows, app.chat.model)]
     app.chat.job.template.model = name
     app.add(blocks.remark(f"The next prompts go to {name}."))
     await app.check_models(name)
 
 
 @_command("TEXT", "Message the working agent, without queueing")
-async def _tell(app: "ChatApp", words: str) -> None:
+async def _tell(app: App, words: str) -> None:
     if not app.chat.working:
         raise usage("nothing is working, so send it as a prompt")
     await app.chat.call(commands.SendMessage(session=app.chat.session, text=words))
@@ -126,18 +140,18 @@ async def _tell(app: "ChatApp", words: str) -> None:
 
 
 @_command("", "Stop the work, and the prompts queued behind it")
-async def _stop(app: "ChatApp", _: str) -> None:
+async def _stop(app: App, _: str) -> None:
     await app.chat.call(commands.Stop(session=app.chat.session))
 
 
 @_command("", "Show where the money went")
-async def _receipt(app: "ChatApp", _: str) -> None:
+async def _receipt(app: App, _: str) -> None:
     bill = await app.chat.call(commands.GetReceipt(session=app.chat.session))
     app.add(blocks.shown(drawing.receipt_table(bill)))
 
 
 @_command("[N]", "Copy this session, or its first N prompts; one budget")
-async def _fork(app: "ChatApp", prompts: str) -> None:
+async def _fork(app: App, prompts: str) -> None:
     if not re.fullmatch("[0-9]{0,9}", prompts):
         raise usage("write /fork, or how many prompts to keep: /fork 2")
     source = app.chat.session
@@ -148,19 +162,19 @@ async def _fork(app: "ChatApp", prompts: str) -> None:
 
 
 @_command("", "Go on in a fresh session, from a summary; one budget")
-async def _handoff(app: "ChatApp", _: str) -> None:
+async def _handoff(app: App, _: str) -> None:
     source = app.chat.session
     app.open(await app.chat.call(commands.Handoff(session=source)))
     app.say(f"Handed off from {source}, on the same budget.")
 
 
 @_command("", "Start a session with a budget of its own")
-async def _new(app: "ChatApp", _: str) -> None:
+async def _new(app: App, _: str) -> None:
     app.open(await app.chat.call(app.chat.job.new_session()))
 
 
 @_command("[all]", "Open a session of this directory, or of any")
-async def _sessions(app: "ChatApp", where: str) -> None:
+async def _sessions(app: App, where: str) -> None:
     if where not in ("", "all"):
         raise usage("write /sessions or /sessions all")
     chat = app.chat
@@ -172,27 +186,15 @@ async def _sessions(app: "ChatApp", where: str) -> None:
         app.say("No sessions." if where else "No sessions here; /sessions all lists every one.")
         return
     rows = [sessions.row(one, with_directory=bool(where)) for one in found]
-    chosen = found[await _pick(app, "Sessions", rows, chat.session)]
+    chosen = found[await app.pick("Sessions", rows, chat.session)]
     app.open(await chat.call(commands.GetStatus(session=chosen.session)))
 
 
 @_command("", "List the commands and keys")
-async def _help(app: "ChatApp", _: str) -> None:
+async def _help(app: App, _: str) -> None:
     app.add(blocks.shown(listing(described(list(COMMANDS)) | {"": ""} | KEYS)))
 
 
 @_command("", "Quit, and leave the work running")
-async def _quit(app: "ChatApp", _: str) -> None:
+async def _quit(app: App, _: str) -> None:
     app.exit()
-
-
-class Declined(Exception):
-    """The person closed a list without picking from it."""
-
-
-async def _pick(app: "ChatApp", title: str, rows: list[list[str]], current: str | None) -> int:
-    at = next((at for at, row in enumerate(rows) if row[0] == current), 0)
-    picked = await app.push_screen_wait(Picker(title, rows, at))
-    if picked is None:
-        raise Declined
-    return picked

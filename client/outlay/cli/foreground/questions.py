@@ -12,11 +12,13 @@ from outlay_protocol.status import UNITS, Approval, Pause, Status
 _EXAMPLES = {"tokens": "200k", "usd": "2usd", "time": "30min", "count": "5"}
 
 
-class Asker:
+class CardPrompt:
+    """The card on show, and the answer that is being typed for it."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self._shown: cards.Question | None = None
-        self._hears_at = 0.0
+        self._takes_keys_at = 0.0  # earlier keys were not meant for this card
         self._answered: set[str] = set()
         self._amount: str | None = None  # as typed so far
         self.problem = ""
@@ -28,20 +30,24 @@ class Asker:
     def answered(self) -> None:
         if self._shown:
             self._answered.add(self._shown.id)
-        self._shown = self._amount = None
+        self._shown = None
+        self._amount = None
 
     def draw(self, status: Status) -> RenderableType | None:
         shown = self._shown
         question = cards.to_show(cards.questions(status, self._answered), shown)
         if (shown and shown.id) != (question and question.id):
-            self._hears_at, self._amount, self.problem = time.monotonic() + cards.DEAF_S, None, ""
+            self._takes_keys_at = time.monotonic() + cards.DEAF_S
+            self._amount = None
+            self.problem = ""
             if isinstance(question, Approval):  # it may be taller than the screen
                 self._console.print(drawing.approval_body(question))
         self._shown = question
         problem = [Text(text.inert(self.problem), "red")] if self.problem else []
         match question:
             case Pause():
-                body, choices = drawing.pause_body(question), self._pause_choices(question)
+                body = drawing.pause_body(question)
+                choices = self._pause_choices(question)
                 return drawing.card(cards.title(question), body, Text(), *choices, *problem)
             case Approval():
                 labels = (
@@ -54,7 +60,7 @@ class Asker:
     def take(self, typed: str) -> ResumePause | AnswerApproval | None:
         """The answer that these keys complete, if they do. Pasted text chooses nothing."""
         shown = self._shown
-        if not typed or shown is None or time.monotonic() < self._hears_at:
+        if not typed or shown is None or time.monotonic() < self._takes_keys_at:
             return None
         if self._amount is not None:
             return self._take_amount(shown.id, self._amount, typed)
@@ -64,21 +70,23 @@ class Asker:
             return AnswerApproval(approval=shown.id, choice=choice) if choice else None
         if key == cards.AMOUNT_KEY:
             self._amount = ""
-        return (
-            ResumePause(pause=shown.id, choice=cards.PAUSE_KEYS[key])
-            if key in cards.PAUSE_KEYS
-            else None
-        )
+        if key in cards.PAUSE_KEYS:
+            return ResumePause(pause=shown.id, choice=cards.PAUSE_KEYS[key])
+        return None
 
     def _take_amount(self, pause: str, amount: str, typed: str) -> ResumePause | None:
         for key in typed:
             if key == "\x1b":
-                self._amount, self.problem = None, ""
+                self._amount = None
+                self.problem = ""
                 return None
             if key in "\r\n" and amount:
                 self._amount = amount
                 return ResumePause(pause=pause, choice="continue", more=amount)
-            amount = amount[:-1] if key in "\x7f\b" else amount + key * key.isprintable()
+            if key in "\x7f\b":
+                amount = amount[:-1]
+            elif key.isprintable():
+                amount += key
         self._amount = amount
         return None
 

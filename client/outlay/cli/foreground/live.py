@@ -8,9 +8,9 @@ from rich.live import Live
 from rich.text import Text
 
 from outlay import AlreadyAnswered, BadRequest, Client, Events
-from outlay.cli import keys
 from outlay.cli.context import exit_code
-from outlay.cli.questions import Asker
+from outlay.cli.foreground import keys
+from outlay.cli.foreground.questions import CardPrompt
 from outlay.display import cards, drawing, text
 from outlay_protocol import events
 from outlay_protocol.commands import Attach, GetStatus
@@ -41,33 +41,42 @@ def watch(client: Client, session: str, root: str | None, banner: str = "") -> i
 
 
 class _View:
+    """Finished lines are printed for good. Below them is a part that each frame draws again."""
+
     def __init__(self, client: Client, console: Console, root: str | None, banner: str) -> None:
-        self._client, self._console, self._root, self._banner = client, console, root, banner
-        self._asker = Asker(console)
-        self._speaks = sys.stdout.isatty()  # else the answer goes to the pipe, at the end
-        self._speech = ""  # the reply that is streaming
+        self._client = client
+        self._console = console
+        self._root = root
+        self._banner = banner
+        self._card = CardPrompt(console)
+        self._streams_reply = sys.stdout.isatty()  # else the answer goes to the pipe, at the end
+        self._reply = ""  # the reply that is streaming
         self._printed = 0  # how much of it is above the live part
         self._last_reply = ""
         self._noted: set[str] = set()
 
     def follow(self, stream: Events, live: Live) -> Status | None:
         """How the tree ended, or None if the person left."""
-        status, stale, draw_at = None, True, 0.0
+        status = None
+        stale = True
+        draw_at = 0.0
         while True:
             if event := stream.poll(FRAME_S):
-                self._hear(event)
+                self._handle_event(event)
             if stream.status is not status:
-                status, stale = stream.status, True
+                status = stream.status
+                stale = True
                 if ended := self._ending(status):
                     return ended
             typed = keys.pressed()
-            if typed == LEAVE and not (self._asker.typing or self._banner):
+            if typed == LEAVE and not (self._card.typing or self._banner):
                 return None
             self._answer(typed)
             stale = stale or bool(event or typed)
             if stale and time.monotonic() >= draw_at:
                 live.update(self._draw(stream.status), refresh=True)
-                stale, draw_at = False, time.monotonic() + FRAME_S
+                stale = False
+                draw_at = time.monotonic() + FRAME_S
 
     def _ending(self, status: Status) -> Status | None:
         """The stream's status is of the session's current tree, which may be another prompt's."""
@@ -78,8 +87,8 @@ class _View:
         return None if cards.is_live(status) else status
 
     def conclude(self, status: Status) -> None:
-        self._end_speech()
-        work = cards.work(status, whole=not self._speaks)
+        self._end_reply()
+        work = cards.work(status, whole=not self._streams_reply)
         if work and work != text.inert(self._last_reply):
             print(work, flush=True)
         console = self._console
@@ -95,25 +104,26 @@ class _View:
         )
 
     def _answer(self, typed: str) -> None:
-        if command := self._asker.take(typed):
+        if command := self._card.take(typed):
             try:
                 self._client.call(command)
-                self._asker.answered()
+                self._card.answered()
             except (AlreadyAnswered, BadRequest) as error:
-                self._asker.problem = error.message
+                self._card.problem = error.message
 
-    def _hear(self, event: events.Event) -> None:
+    def _handle_event(self, event: events.Event) -> None:
         match event:
-            case events.TextDelta(_, offset, more) if self._speaks:
+            case events.TextDelta(_, offset, more) if self._streams_reply:
                 if offset == 0:
-                    self._end_speech()
-                self._speech += more
-                self._print_speech(self._speech.rfind("\n") + 1)
-            case events.Replied(_, whole) if self._speaks:
-                if not whole.startswith(self._speech[: self._printed]):
-                    self._end_speech()
-                self._speech = self._last_reply = whole
-                self._end_speech()
+                    self._end_reply()
+                self._reply += more
+                self._print_reply(self._reply.rfind("\n") + 1)
+            case events.Replied(_, whole) if self._streams_reply:
+                if not whole.startswith(self._reply[: self._printed]):
+                    self._end_reply()
+                self._reply = whole
+                self._last_reply = whole
+                self._end_reply()
             case events.ToolEnded(diff=str(diff)):
                 self._console.print(drawing.diff(diff))
             case events.ScriptLogged(_, logged):
@@ -124,21 +134,25 @@ class _View:
                 answered = f"Pause answered: {outcome} {cards.raises(raises)}"
                 self._console.print(Text(answered.rstrip(), "dim"))
             case events.Noted(note):
-                self._noted.add(remark := text.inert(f"Note: {note}"))
+                remark = text.inert(f"Note: {note}")
+                self._noted.add(remark)
                 self._console.print(Text(remark, "yellow"))
 
-    def _print_speech(self, until: int) -> None:
+    def _print_reply(self, until: int) -> None:
         if until > self._printed:
-            lines, self._printed = self._speech[self._printed : until], until
+            lines = self._reply[self._printed : until]
+            self._printed = until
             self._console.print(Text(text.inert(lines).removesuffix("\n")), soft_wrap=True)
 
-    def _end_speech(self) -> None:
-        self._print_speech(len(self._speech))
-        self._speech, self._printed = "", 0
+    def _end_reply(self) -> None:
+        self._print_reply(len(self._reply))
+        self._reply = ""
+        self._printed = 0
 
     def _draw(self, status: Status) -> RenderableType:
-        console, unprinted = self._console, self._speech[self._printed :]
-        card = self._asker.draw(status)
+        console = self._console
+        unprinted = self._reply[self._printed :]
+        card = self._card.draw(status)
         footer = Text(
             self._banner or f"{status.session} · press {LEAVE} to leave it running", "dim"
         )
@@ -147,7 +161,7 @@ class _View:
             *([card] if card else []),
             footer,
         ]
-        speech = Text(text.inert(unprinted[-console.width * (console.height // 3) :]))
-        taken = len(console.render_lines(Group(speech, *parts)))
+        reply = Text(text.inert(unprinted[-console.width * (console.height // 3) :]))
+        taken = len(console.render_lines(Group(reply, *parts)))
         rows = max(2, console.height - taken - 1)
-        return Group(speech, drawing.runs(status.runs, rows, console.width), *parts)
+        return Group(reply, drawing.runs(status.runs, rows, console.width), *parts)

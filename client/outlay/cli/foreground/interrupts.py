@@ -9,8 +9,8 @@ AGAIN_S = 0.5
 
 
 @contextmanager
-def insisting() -> Iterator[None]:
-    """Either raises KeyboardInterrupt, and again until it leaves the block.
+def repeated_interrupts() -> Iterator[None]:
+    """Either signal raises KeyboardInterrupt, again and again until one leaves the block.
 
     The code that an interrupt lands in can swallow it, or turn it into another exception.
     """
