@@ -1,15 +1,15 @@
 """Outlay beside the durable peers, on one simulated server and in one run.
 
-The peers and their server are not in this repository. OUTLAY_PEERS names their folder.
+The peers and their server are in `peer_programs`. `--check` only installs the peers and gives each
+a small tree, and `--alone` measures Outlay without them.
 """
 
 import json
-import os
-import shutil
 import sqlite3
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from contextlib import closing, contextmanager
@@ -23,14 +23,14 @@ from outlay_protocol import commands, events
 from tests.benchmarks.rig import elapsed_ms, report, rig, until
 from tests.support.world import OUTLAY
 
-ROOT = Path(__file__).parents[2]
-SOURCE = Path(os.environ.get("OUTLAY_PEERS") or ROOT.parent / "shared/peers")
-COPY = ROOT / ".cache/peers"
+PROGRAMS = Path(__file__).with_name("peer_programs")
+CACHE = Path(__file__).parents[2] / ".cache/peers"
+PEERS_PYTHON = CACHE / ".venv/bin/python"
 PEERS = {
-    "openai-agents + SQLite": ("openai_agents", "sqlite"),
-    "LangGraph + SQLite, deltas": ("langgraph", "delta"),
-    "pydantic-ai + DBOS": ("pydantic_ai", "dbos"),
-    "bare loop": ("floor", "httpcore2+stack"),
+    "openai-agents + SQLite": "peer_openai_agents.py",
+    "LangGraph + SQLite, deltas": "peer_langgraph.py",
+    "pydantic-ai + DBOS": "peer_pydantic_ai.py",
+    "bare loop": "peer_floor.py",
 }
 COLUMNS = {  # a scenario, and the figure to take from it
     "tree ms/turn": ("tree:0", "cpu_ms"),
@@ -45,33 +45,47 @@ COLUMNS = {  # a scenario, and the figure to take from it
 ROUNDS = 3
 
 
-def prepare():
-    shutil.copytree(SOURCE, COPY, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    COPY.chmod(0o755)
-    if not (COPY / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", COPY / ".venv"], check=True)
-        install = ["install", "--quiet", "--requirement", COPY / "requirements.txt"]
-        subprocess.run([COPY / ".venv/bin/pip", *install], check=True)
-        (COPY / "ready").touch()
+def install_peers():
+    """In an environment of their own, and again only when their requirements change."""
+    wanted = PROGRAMS / "requirements.txt"
+    installed = CACHE / "installed.txt"
+    if installed.exists() and installed.read_text() == wanted.read_text():
+        return
+    installed.unlink(missing_ok=True)
+    subprocess.run([sys.executable, "-m", "venv", "--clear", CACHE / ".venv"], check=True)
+    install = ["install", "--quiet", "--requirement", wanted]
+    subprocess.run([PEERS_PYTHON, "-m", "pip", *install], check=True)
+    installed.write_text(wanted.read_text())
 
 
 @contextmanager
 def mock_server():
-    port = COPY / "port"
-    port.write_text("")
-    with subprocess.Popen([sys.executable, COPY / "mock.py", port], env={}) as server:
-        until(port.read_text)
-        try:
-            yield port.read_text()
-        finally:
-            server.kill()
+    with tempfile.NamedTemporaryFile() as file:
+        port = Path(file.name)
+        with subprocess.Popen([sys.executable, PROGRAMS / "server.py", port], env={}) as server:
+            try:
+                until(port.read_text)
+                yield port.read_text()
+            finally:
+                server.kill()
 
 
-def peer(name, variant, scenario, port):
-    command = [COPY / ".venv/bin/python", f"peer_{name}.py", variant, scenario]
+def peer(name, scenario, port):
+    command = [PEERS_PYTHON, PROGRAMS / PEERS[name], scenario]
     environment = {"MOCK_PORT": port, "T0": str(time.time())}
-    done = subprocess.run(command, cwd=COPY, env=environment, capture_output=True, check=True)
+    done = subprocess.run(command, cwd=CACHE, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{name} failed at {scenario}:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def check_peers():
+    """Each finishes a small tree, with no connection allowed but to loopback."""
+    install_peers()
+    with mock_server() as port:
+        for name in PEERS:
+            peer(name, "check", port)
+            print(f"{name} works", flush=True)
 
 
 def outlay(scenario, port):
@@ -148,13 +162,9 @@ def table(measures):
     return [[name, *(median(name, *column) for column in COLUMNS.values())] for name in measures]
 
 
-def main(names=PEERS):
-    if not (SOURCE / "mock.py").exists():
-        print(f"\nSkipping the peers: they are not in {SOURCE}")
-        return
-    prepare()
+def compare(names):
     with mock_server() as port:
-        others = {name: partial(peer, *PEERS[name], port=port) for name in names}
+        others = {name: partial(peer, name, port=port) for name in names}
         rows = table({"Outlay": partial(outlay, port=port), **others})
         hosted = [with_price_table(port) for _ in range(ROUNDS)]
     report(f"Beside the peers (medians of {ROUNDS})", [["", *COLUMNS], *rows])
@@ -164,4 +174,8 @@ def main(names=PEERS):
 
 
 if __name__ == "__main__":
-    main([] if "--alone" in sys.argv else PEERS)
+    alone = "--alone" in sys.argv
+    if not alone:
+        check_peers()
+    if "--check" not in sys.argv:
+        compare([] if alone else PEERS)

@@ -33,9 +33,8 @@ def address(tmp_path_factory):
         pytest.fail("put llama.cpp's llama-server on PATH, or name it in LLAMA_SERVER")
     options = []
     if wanted == "prepare":
-        if not prepare.CONVERTER.exists():
-            pytest.fail(f"`prepare` needs {prepare.CONVERTER}; name a GGUF file instead")
-        wanted, options = prepare.prepared_model(), ["--chat-template-file", prepare.TOOL_TEMPLATE]
+        wanted = prepare.prepared_model()
+        options = ["--chat-template-file", prepare.TOOL_TEMPLATE]
     if not Path(wanted).is_file():
         pytest.fail(f"OUTLAY_REAL_MODEL: no such file: {wanted}")
     log = tmp_path_factory.mktemp("llama") / "server.log"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".cache" / "real-model"
-HELPERS = ROOT.parent / "shared" / "real-model"
-CONVERTER = HELPERS / "to_gguf.py"
-TOOL_TEMPLATE = HELPERS / "tools.jinja"  # the model's own chat template knows nothing of tools
+CONVERTER = Path(__file__).with_name("to_gguf.py")
+# The model's own chat template knows nothing of tools.
+TOOL_TEMPLATE = Path(__file__).with_name("tools.jinja")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GGUF = CACHE / "SmolLM2-135M-Instruct.gguf"
 
