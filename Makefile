@@ -21,9 +21,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# MODEL is a GGUF file or the address of a llama.cpp server.
+# MODEL is a GGUF file or the address of a llama.cpp server. Without it, the first test waits for a
+# download, which may take longer than the suite allows a test.
 test-real-model: $(READY)
-	OUTLAY_REAL_MODEL="$(or $(MODEL),$(OUTLAY_REAL_MODEL),prepare)" $(BIN)/pytest tests/real_model
+	OUTLAY_REAL_MODEL="$(or $(MODEL),$(OUTLAY_REAL_MODEL),prepare)" $(BIN)/pytest tests/real_model \
+		-o faulthandler_timeout=1800
 
 simulate: $(READY)
 	$(BIN)/python -m tests.budget.simulate 100000
