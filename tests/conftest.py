@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -9,9 +10,11 @@ import structlog
 import trio
 
 from outlay import Client, DaemonUnavailable
+from outlay_protocol.errors import Refusal
+from outlay_protocol.paths import Home
 from outlayd import clock
-from outlayd.tools import sandbox
 from outlayd.workspace import homes
+from outlayd.workspace.sandbox import bubblewrap
 from tests.providers.support import refusing_address
 from tests.support.clock import WallClock
 from tests.support.provider import Provider
@@ -78,7 +81,12 @@ async def world(cold):
     return cold
 
 
-@pytest.fixture
-def needs_sandbox():
-    if not trio.run(sandbox.available):
+@pytest.fixture(scope="session")
+def needs_sandbox(tmp_path_factory):
+    state = tmp_path_factory.mktemp("state")
+    try:
+        trio.run(bubblewrap.check, Home(state / "config.toml", state))
+    except Refusal as refusal:
+        if shutil.which("bwrap") and "may not make its namespaces" not in refusal.message:
+            raise
         pytest.skip("bubblewrap is not installed, or cannot run here")

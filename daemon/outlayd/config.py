@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 from outlay_protocol import amounts
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Policy
+from outlayd.sites import Site, parse_site
 
 Api = Literal["openai-chat", "openai-responses", "anthropic"]
 VARIABLE = r"\$\{(\w+)\}"
@@ -79,6 +80,18 @@ class McpConfig(Table):
             raise ValueError("give either `command` (with `args`, `env`) or `url` (with `headers`)")
 
 
+class SandboxConfig(Table, omit_defaults=True):
+    """What sandboxed commands may have, beyond the project and the toolchains."""
+
+    read: list[str] = []
+    pass_env: list[str] = []
+    allow_hosts: list[str] = []
+
+    @property
+    def sites(self) -> list[Site]:
+        return list(map(parse_site, self.allow_hosts))
+
+
 class Choices(Table):
     """What both the top level and an agent may set."""
 
@@ -113,6 +126,7 @@ class Config(Choices):
     presets: dict[str, PresetConfig] = {}
     agents: dict[str, AgentConfig] = {}
     mcp: dict[str, McpConfig] = {}
+    sandbox: SandboxConfig = msgspec.field(default_factory=SandboxConfig)
 
     @property
     def mcp_variables(self) -> set[str]:
@@ -152,6 +166,7 @@ def parse(text: str, path: Path) -> Config:
         _refuse_unknown_keys(tables, Config, "")
         config = msgspec.convert(tables, Config)
         _check_amounts(config)
+        _check_sandbox(config.sandbox)
     except tomllib.TOMLDecodeError as error:
         raise Refusal(
             "bad_config", f"{path}: {error}{_unquoted_amount(text, str(error))}"
@@ -206,6 +221,27 @@ def _refuse_unknown_keys(value: object, kind: Any, place: str) -> None:
                     hint = f"did you mean `{near[0]}`?" if near else f"known: {', '.join(fields)}"
                     raise Refusal("bad_config", f"unknown key `{place}{key}`; {hint}")
                 _refuse_unknown_keys(inner, fields[key], f"{place}{key}.")
+
+
+def _check_sandbox(sandbox: SandboxConfig) -> None:
+    def refusal(key: str, text: str, problem: object) -> Refusal:
+        shown = re.sub("[^/]*@", "…@", text[:100])  # it may hold a password
+        return Refusal("bad_config", f"`sandbox.{key}`: {shown!r}: {problem}")
+
+    for text in sandbox.allow_hosts:
+        try:
+            site = parse_site(text)
+        except ValueError as error:
+            raise refusal("allow_hosts", text, error) from None
+        if site.is_local and site.port is None:
+            raise refusal("allow_hosts", text, "name the port too, as in localhost:5432")
+    for name in sandbox.pass_env:
+        if not re.fullmatch(r"[A-Za-z_][\w.-]*\*?", name):
+            problem = "give only a variable's name, such as DATABASE_URL or AWS_*"
+            raise refusal("pass_env", name.partition("=")[0], problem)
+    for path in sandbox.read:
+        if not path.strip() or re.search(r"[\0*$]|^~[^/]", path):
+            raise refusal("read", path, "give one file or folder, such as ~/data or /srv/data")
 
 
 def _check_amounts(config: Config) -> None:

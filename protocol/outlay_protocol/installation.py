@@ -18,6 +18,7 @@ _BOOT = """\
 import os, runpy, sys
 sys.prefix = sys.exec_prefix = sys.argv.pop(1)
 sys.path += sys.argv.pop(1).split(os.pathsep)
+sys.argv.remove("-m")
 runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)""".replace("\n", "; ")
 
 
@@ -36,7 +37,8 @@ def import_folders() -> list[str]:
 def python_command(module: str, *arguments: str) -> list[str]:
     """As `python -m`, with only the standard library and `import_folders` to import from."""
     folders = os.pathsep.join(import_folders())
-    return [sys.executable, "-I", "-S", "-c", _BOOT, sys.prefix, folders, module, *arguments]
+    isolated = [sys.executable, "-I", "-S", "-c", _BOOT, sys.prefix, folders]
+    return [*isolated, "-m", module, *arguments]
 
 
 def python_environment(environment: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,6 @@
 import subprocess
 import sys
 
-for name in ("peers", "turns", "scale", "interfaces", "ledger", "search", "acp", "chat"):
+for name in ("peers", "turns", "scale", "interfaces", "ledger", "search", "sandbox", "acp", "chat"):
     print(f"\n== tests.benchmarks.{name}", flush=True)
     subprocess.run([sys.executable, "-m", f"tests.benchmarks.{name}"], check=True)

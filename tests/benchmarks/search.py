@@ -8,11 +8,15 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import trio
 
-from outlayd.tools.base import Context, Workspace
+from outlay_protocol.paths import Home
+from outlayd.config import SandboxConfig
+from outlayd.tools.base import Context
 from outlayd.tools.table import BUILT_IN
+from outlayd.workspace.workspace import Workspaces
 
 FILES = 50_000
 CALLS = [
@@ -46,7 +50,10 @@ async def watch_the_loop(gaps):
 
 
 async def main(top):
-    context = Context(Workspace(top, "read-only", (), {"HOME": str(top)}), "r_1", {})
+    workspace = Workspaces(Home.at(top / "outlay"), None).open(
+        1, top, "read-only", {}, sandboxed=False, settings=SandboxConfig(), upstream=None, keys=dict
+    )
+    context = Context(workspace, "r_1", {}, SimpleNamespace(allowed_kinds=()))
     print(f"{FILES} files of 2 KB, in the page cache; median of 5")
     for name, arguments in CALLS:
         seconds, gaps = [], []

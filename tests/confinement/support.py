@@ -2,8 +2,11 @@
 
 import subprocess
 
+import trio
+
 from outlay_protocol import commands
 from tests.support.provider import call, say, use
+from tests.support.world import DEADLINE_S
 
 
 def program(path, text):
@@ -35,6 +38,14 @@ class Machine:
     def add_to_path(self, folder):
         self.variables["PATH"] = f"{folder}:{self.variables['PATH']}"
 
+    def allow_hosts(self, *hosts):
+        self.world.configure(tables=f"[sandbox]\nallow_hosts = {list(hosts)}")
+
+    async def until_there_is(self, name):
+        with trio.fail_after(DEADLINE_S):
+            while not (self.work / name).exists():
+                await trio.sleep(0.01)
+
     def run_outside(self, script, directory=None):
         """As the person does in their own terminal."""
         directory = directory or self.work
@@ -42,6 +53,9 @@ class Machine:
         return subprocess.check_output(command, cwd=directory, env=self.variables, text=True)
 
     async def prompt(self, *calls, **options):
+        return await self.world.wait(await self.begin(*calls, **options))
+
+    async def begin(self, *calls, **options):
         """The agent makes the calls, one in each reply. `results` then has what it was told."""
 
         def script(turn):
@@ -52,9 +66,7 @@ class Machine:
         self.world.provider.script = script
         place = {} if "session" in options else {"directory": str(self.work)}
         options = {"access": "workspace", "environment": self.variables} | place | options
-        return await self.world.wait(
-            await self.world.call(commands.StartRun(prompt="go", **options))
-        )
+        return await self.world.call(commands.StartRun(prompt="go", **options))
 
     async def answer(self, status, choice):
         (approval,) = status.approvals

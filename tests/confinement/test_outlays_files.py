@@ -26,7 +26,7 @@ def attempts_on(name):
     ]
 
 
-@pytest.mark.parametrize("layout", ["link into it", "link through it"])
+@pytest.mark.parametrize("layout", ["link into it", "link through it", "hard link"])
 async def test_a_config_that_is_linked_after_the_start_stays_as_it_is(machine, layout):
     config, inside = machine.world.home.config, machine.work / "dotfiles/outlay.toml"
     text = config.read_text()

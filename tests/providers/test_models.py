@@ -144,9 +144,9 @@ async def test_a_run_recovers_only_the_key_that_it_had(tmp_path):
     environment = {"OPENAI_API_KEY": KEY, "HTTPS_PROXY": "http://me:secret@proxy.test"}
     model, credentials = await finder(path=tmp_path / "none", **environment).resolve("openai")
     assert b"secret" not in msgspec.json.encode(model)
-    assert await recover(model, trust_of(environment)) == credentials
+    assert await recover(model, trust_of(environment), credentials.route) == credentials
     for other in ({}, {"OPENAI_API_KEY": "another"}, {"OPENAI_API_KEY": "\udcff"}):
-        assert await recover(model, trust_of(other)) is None
+        assert await recover(model, trust_of(other), credentials.route) is None
 
 
 @pytest.mark.parametrize(
@@ -162,15 +162,15 @@ async def test_a_secret_in_config_is_not_stored_and_is_read_again(tmp_path, toml
     path.write_text(toml)
     model, credentials = await finder(toml, path).resolve("local/m")
     assert KEY.encode() not in msgspec.json.encode(model)
-    assert await recover(model, trust_of({}, path)) == credentials
+    assert await recover(model, trust_of({}, path), credentials.route) == credentials
     for changed in (toml.replace(KEY, "another"), "not toml"):
         path.write_text(changed)
-        assert await recover(model, trust_of({}, path)) is None
+        assert await recover(model, trust_of({}, path), credentials.route) is None
 
 
 async def test_a_model_without_a_key_always_recovers():
     model, credentials = await resolved("local/m", LOCAL)
-    assert await recover(model, trust_of({"OPENAI_API_KEY": KEY})) == credentials
+    assert await recover(model, trust_of({"OPENAI_API_KEY": KEY}), credentials.route) == credentials
 
 
 def test_every_key_variable_is_known():

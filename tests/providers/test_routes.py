@@ -7,8 +7,8 @@ import subprocess
 import pytest
 import trio
 
-from outlayd.providers.credentials import route_to
 from outlayd.providers.messages import Usage
+from outlayd.routes import route_to
 from tests.providers.server import Server
 from tests.providers.support import KEY, USAGE, call, refusing_address, streaming
 

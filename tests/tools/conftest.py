@@ -1,14 +1,16 @@
 import json
 import os
-from dataclasses import replace
+from contextlib import ExitStack, closing
 
 import pytest
 
 from outlay_protocol.paths import Home
+from outlayd.config import SandboxConfig
+from outlayd.routes import Route
 from outlayd.tools import access
-from outlayd.tools.base import Context, ToolError, Workspace
+from outlayd.tools.base import Context, ToolError
 from outlayd.tools.table import BUILT_IN
-from outlayd.workspace.homes import Homes
+from outlayd.workspace.workspace import Workspaces
 
 
 class Person:
@@ -16,7 +18,7 @@ class Person:
 
     def __init__(self, answer=False, attends=True):
         self.answer, self.attends = answer, attends
-        self.asked, self.notes = [], []
+        self.asked, self.notes, self.flagged, self.allowed_kinds = [], [], [], []
 
     async def allows(self, question):
         self.asked.append(question)
@@ -25,12 +27,16 @@ class Person:
     def note(self, text):
         self.notes.append(text)
 
+    def flag(self, path):
+        self.flagged.append(path)
+
 
 class Agent:
     """Calls tools as a conversation does, remembering the files it has seen."""
 
-    def __init__(self, workspace, exact=False):
-        self.workspace = workspace
+    def __init__(self, open_workspace, exact=False, **settings):
+        self._open, self._settings = open_workspace, settings
+        self.workspace = open_workspace(**settings)
         self.exact = exact
         self.seen = {}
         self.person = Person()
@@ -40,10 +46,10 @@ class Agent:
         return Context(self.workspace, "r_1", dict(self.seen), self.person, self.exact)
 
     def as_script(self):
-        return Agent(self.workspace, exact=True)
+        return Agent(self._open, exact=True, **self._settings)
 
     def but(self, **changes):
-        return Agent(replace(self.workspace, **changes))
+        return Agent(self._open, **self._settings | changes)
 
     async def call(self, tool, **arguments):
         tool = BUILT_IN.get(tool) if isinstance(tool, str) else tool
@@ -63,7 +69,8 @@ class Agent:
 
     async def question(self, tool, **arguments):
         tool = BUILT_IN.get(tool) if isinstance(tool, str) else tool
-        return await access.question(tool, self.context, tool.parse(json.dumps(arguments)))
+        asked = await access.questions(tool, self.context, tool.parse(json.dumps(arguments)))
+        return asked[0] if asked else None
 
 
 @pytest.fixture
@@ -95,10 +102,25 @@ def put(project):
 
 
 @pytest.fixture
-def agent(home, project):
-    environment = {"HOME": str(home), "PATH": os.defpath}
-    return Agent(
-        Workspace(
-            project, "workspace", Homes(Home.at(home / "apps/outlay"), environment), environment
-        )
-    )
+async def agent(home, project, nursery):
+    usual = {"HOME": str(home), "PATH": os.defpath}
+    with ExitStack() as stack:
+
+        def open_workspace(
+            directory=project, access="workspace", environment=usual, outlay=None, sandboxed=True
+        ):
+            workspaces = Workspaces(outlay or Home.at(home / "apps/outlay"), nursery)
+            stack.callback(workspaces.spaces.close)
+            workspace = workspaces.open(
+                1,
+                directory,
+                access,
+                environment,
+                sandboxed=sandboxed,
+                settings=SandboxConfig(),
+                upstream=lambda url: Route(),
+                keys=dict,
+            )
+            return stack.enter_context(closing(workspace))
+
+        yield Agent(open_workspace)

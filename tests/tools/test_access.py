@@ -33,8 +33,8 @@ async def test_what_each_mode_asks(agent, needs_sandbox, access, kinds):
     assert [question and question.kind for question in questions] == kinds
 
 
-async def test_without_a_sandbox_ask_says_so_and_workspace_runs_nothing(agent, monkeypatch):
-    monkeypatch.setattr("outlayd.tools.sandbox._bubblewrap", lambda: None)
+async def test_without_a_sandbox_ask_says_so_and_workspace_runs_nothing(agent):
+    agent = agent.but(sandboxed=False)
     asking = agent.but(access="ask")
     assert (await asking.question("shell", command="true")).kind == OUTSIDE
     assert await asking.text("shell", command="true") == "[Exit status 0]"

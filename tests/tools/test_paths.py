@@ -34,8 +34,8 @@ async def test_a_loop_of_links_does_not_hide_a_link_out(agent, home, project):
     assert not (home / "new").exists()
 
 
-def test_a_link_put_in_after_the_check_is_not_followed(agent, home, project):
-    real = paths.resolve(agent.workspace, "sub/.netrc")
+async def test_a_link_put_in_after_the_check_is_not_followed(agent, home, project):
+    real = paths.resolve(agent.context, "sub/.netrc")
     (project / "sub").symlink_to(home)
     with pytest.raises(OSError):
         open_regular(real)

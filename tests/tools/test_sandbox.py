@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from outlay_protocol.paths import Home
-from outlayd.workspace.homes import Homes
 
 pytestmark = pytest.mark.usefixtures("needs_sandbox")
 PYTHON = sys._base_executable
@@ -35,8 +34,9 @@ def connecting(family, address):
 async def test_writes_land_only_in_the_directory(agent, home, project):
     assert not await fails(agent, "echo x > inside")
     assert (project / "inside").read_text() == "x\n"
-    assert await fails(agent, "echo x > ~/outside")
-    assert await fails(agent, "ln -s ~ up && echo x > up/outside")
+    await agent.call("shell", command="echo x > ~/outside; ln -s ~ up && echo x > up/outside")
+    assert await fails(agent, "cat ~/outside")
+    assert await fails(agent, "touch /usr/outside || touch /outside || touch /dev/outside")
     assert not (home / "outside").exists()
 
 
@@ -58,7 +58,7 @@ async def test_outlays_socket_and_those_in_tmp_are_out_of_reach(agent):
         (top / "project/run").mkdir(parents=True)
         agent = agent.but(
             directory=top / "project",
-            homes=Homes(Home(top / "config.toml", top / "project/run"), {}),
+            outlay=Home(top / "config.toml", top / "project/run"),
         )
         for path in (top / "other.sock", top / "project/run/outlay.sock"):
             with socket.create_server(str(path), family=socket.AF_UNIX):
@@ -67,26 +67,27 @@ async def test_outlays_socket_and_those_in_tmp_are_out_of_reach(agent):
 
 
 async def test_the_daemons_process_is_out_of_sight(agent):
-    look = f"readlink /proc/*/exe | grep -qF {os.path.realpath(sys.executable)}"
+    look = f"grep -qx {os.getpid()} <(ls /proc)"
     assert await fails(agent, look)
     assert not await fails(agent, look, unsandboxed=True)
 
 
-@pytest.mark.parametrize("in_home", [False, True])
-async def test_credentials_and_outlays_files_are_hidden(agent, home, in_home):
-    agent = agent.but(directory=home) if in_home else agent
+@pytest.mark.parametrize("directory", ["project", "apps"])
+async def test_credentials_and_outlays_files_are_hidden(agent, home, directory):
+    agent = agent.but(directory=home / directory)
     command = "cat ~/.ssh/id_test ~/.netrc ~/apps/outlay/config.toml"
     assert "secret" not in await agent.text("shell", command=command)
     assert (await agent.text("shell", command=command, unsandboxed=True)).count("secret") == 3
     assert await fails(agent, "echo x > ~/apps/outlay/config.toml")
-    assert await fails(agent, "mv ~/apps ~/moved")
+    assert await fails(agent, "mv ~/apps/outlay ~/apps/moved")
 
 
 async def test_outlays_files_cannot_be_created_either(agent, project):
-    agent = agent.but(homes=Homes(Home(project / "config.toml", project / "config/outlay"), {}))
-    assert await fails(agent, "mkdir -p config/outlay && echo x > config/outlay/config.toml")
-    await agent.call("shell", command="echo x > config.toml")
-    assert (project / "config.toml").read_text() == ""
+    environment = {**agent.workspace.environment, "OUTLAY_HOME": str(project / "outlay")}
+    agent = agent.but(environment=environment)
+    assert await fails(agent, "mkdir -p outlay/state && echo x > outlay/state/outlay.db")
+    await agent.call("shell", command="echo x > outlay/config.toml")
+    assert (project / "outlay/config.toml").read_text() == ""
 
 
 async def test_a_venv_under_home_works(agent, home):
@@ -131,11 +132,19 @@ def checkouts(agent, repository):
 
 
 @pytest.mark.parametrize("directory", ["main/sub", "linked", "linked/sub"])
-async def test_a_repository_outside_the_directory_is_read_only(agent, checkouts, directory):
+async def test_git_commits_from_a_package_or_a_linked_work_tree(agent, checkouts, directory):
     agent = agent.but(directory=checkouts / directory)
     reading = "git status --porcelain && git diff --name-only && git log --format=%s"
     assert await agent.text("shell", command=reading) == " M sub/f\nsub/f\nfirst\n[Exit status 0]"
-    assert "Read-only file system" in await agent.text("shell", command=f"{GIT} commit -am second")
+    commit = f"touch new && git add -A . && {GIT} commit -qm second && git log --format=%s"
+    assert await agent.text("shell", command=commit) == "second\nfirst\n[Exit status 0]"
+    common, own = checkouts / "main/.git", checkouts / "main/.git/worktrees/linked"
+    for path in ("hooks/pre-commit", "config", "commondir", "config.worktree", "worktrees/new"):
+        assert await fails(agent, f"echo x >> {common}/{path}"), path
+    for path in ("commondir", "gitdir", "config.worktree"):
+        assert await fails(agent, f"echo x >> {own}/{path}"), path
+    assert await fails(agent, f"mv {common}/worktrees {common}/old || mv {own} {common}/old")
+    assert not {"commondir", "config.worktree"} & set(os.listdir(common))
     await agent.call("shell", command=f"echo b > {checkouts}/main/top")
     assert (checkouts / "main/top").read_text() == "a\n"
     assert await fails(agent, f"cat {checkouts}/beside")

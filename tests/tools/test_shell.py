@@ -21,21 +21,32 @@ if os.fork() == 0:
 """
 DAEMON = """
 import pathlib, sys, trio
-from outlayd.tools.base import Context, Workspace
+from outlay_protocol.paths import Home
+from outlayd.config import SandboxConfig
+from outlayd.tools.base import Context
 from outlayd.tools.shell import Shell, shell
-from outlayd.workspace.homes import Home, Homes
-homes = Homes(Home.at('../apps/outlay'), {})
-workspace = Workspace(pathlib.Path.cwd(), sys.argv[1], homes, {"HOME": ".."})
-trio.run(shell, Context(workspace, "r_1", {}, None), Shell(sys.argv[2]))
+from outlayd.workspace.workspace import Workspaces
+class Person:
+    allowed_kinds = ()
+workspace = Workspaces(Home.at("../apps/outlay"), None).open(
+    1, pathlib.Path.cwd(), sys.argv[1], {"HOME": ".."},
+    sandboxed=True, settings=SandboxConfig(), upstream=None, keys=dict,
+)
+trio.run(shell, Context(workspace, "r_1", {}, Person()), Shell(sys.argv[2]))
 """
 
 
 @pytest.fixture(params=["full", "workspace"])
-def either(request, agent):
-    """With and without the sandbox."""
+def access(request):
     if request.param == "workspace":
         request.getfixturevalue("needs_sandbox")
-    return agent.but(access=request.param)
+    return request.param
+
+
+@pytest.fixture
+def either(access, agent):
+    """With and without the sandbox."""
+    return agent.but(access=access)
 
 
 @pytest.fixture

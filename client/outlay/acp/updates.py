@@ -103,13 +103,13 @@ class Updates:
         calls = (call for call, run in reversed(self._calls.items()) if run == approval.run)
         shown = (
             content.of_diff(approval.detail, self._directory)
-            if approval.kind == "write"
+            if cards.is_a_write(approval)
             else _showing(approval.detail)
         )
         return {
             "toolCallId": next(calls, approval.id),
             "title": text.one_line(approval.summary),
-            "kind": "edit" if approval.kind == "write" else "execute",
+            "kind": "edit" if cards.is_a_write(approval) else "execute",
             "status": "pending",
             **shown,
         }

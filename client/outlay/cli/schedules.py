@@ -9,7 +9,7 @@ from outlay.display import text
 from outlay_protocol import commands
 from outlay_protocol.status import Amounts, InboxItem, Schedule
 
-_NOTICES = ("failed", "scaled_down", "not_started")
+_NOTICES = ("failed", "scaled_down", "not_started", "check")
 _ZONES_SINCE = 3  # the protocol revision
 
 

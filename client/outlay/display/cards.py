@@ -119,6 +119,11 @@ def dropped(title: str | None = None) -> str:
     return "A prompt was dropped before it started."
 
 
+def is_a_write(approval: Approval) -> bool:
+    """Its detail is then a diff."""
+    return approval.kind == "write" or approval.kind.startswith("write to ")
+
+
 def remarks(status: Status) -> list[str]:
     """Notes, the error if it failed, and the prompts that wait their turn."""
     error = [f"Error: {status.error}"] if status.error else []

@@ -96,7 +96,9 @@ def diff(lines: str) -> Text:
 
 def approval_body(approval: Approval) -> Text:
     """Whole, as a person must see all that they approve."""
-    return diff(approval.detail) if approval.kind == "write" else Text(text.inert(approval.detail))
+    return (
+        diff(approval.detail) if cards.is_a_write(approval) else Text(text.inert(approval.detail))
+    )
 
 
 def receipt_table(bill: Receipt) -> RenderableType:

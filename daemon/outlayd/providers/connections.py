@@ -21,7 +21,8 @@ import trio
 from httpcore2 import AsyncConnectionInterface as Connection
 
 from outlay_protocol import __version__
-from outlayd.providers.credentials import Credentials, Route, basic, host_of, login_of
+from outlayd.providers.credentials import Credentials, basic, host_of, login_of
+from outlayd.routes import Route, tls_context
 
 CONNECT_TIMEOUT_S = 15
 # Common servers hang up on an idle connection after 5 s. A request that crosses such a hang-up
@@ -207,7 +208,7 @@ class Connections:
         trusted = (route.ca_file, route.ca_folder)
         async with self._tls_lock:
             if trusted not in self._tls:
-                self._tls[trusted] = await trio.to_thread.run_sync(_load_certificates, *trusted)
+                self._tls[trusted] = await trio.to_thread.run_sync(_load_certificates, route)
         return self._tls[trusted]
 
 
@@ -242,15 +243,11 @@ def _proxy(text: str) -> httpcore2.Proxy:
     return httpcore2.Proxy(url, headers={"proxy-authorization": basic(login)} if login else None)
 
 
-def _load_certificates(ca_file: str | None, ca_folder: str | None) -> ssl.SSLContext:
-    if not (ca_file or ca_folder):
-        import httpx2  # it knows each platform's trust store
-
-        return httpx2.create_ssl_context(trust_env=False)  # the daemon's variables do not count
+def _load_certificates(route: Route) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca_file, capath=ca_folder)
+        return tls_context(route)
     except (OSError, ValueError) as error:
-        cause = f"cannot load SSL_CERT_FILE {ca_file or ca_folder}: {error}"
+        cause = f"cannot load SSL_CERT_FILE {route.ca_file or route.ca_folder}: {error}"
         raise NotSent(cause, permanent=True) from None
 
 

@@ -1,34 +1,22 @@
 """Keys and proxy settings: found in a client's environment, held in memory, never shown."""
 
 import base64
-import contextlib
 import hashlib
-import ipaddress
-import os
-import re
-from collections.abc import Mapping
-from typing import NamedTuple
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, unquote
 
 import trio
 from msgspec import Struct
 
 from outlay_protocol.errors import Refusal
+from outlayd.routes import Route
 from outlayd.workspace import processes
+from outlayd.workspace.configured import Configured
 from outlayd.workspace.trust import Trust
 
 KEY_COMMAND = "api_key_command"
 KEY_COMMAND_TIMEOUT_S = 30
 _KEY_BYTES_MAX = 16_384
 _SECRET_CHARS_MIN = 4  # hiding anything shorter would only garble a message
-
-
-class Route(NamedTuple):
-    """How to reach a server."""
-
-    proxy: str | None = None
-    ca_file: str | None = None
-    ca_folder: str | None = None
 
 
 class Credentials(Struct, frozen=True):
@@ -89,14 +77,6 @@ def login_of(url: SplitResult) -> str:
     return f"{unquote(url.username or '')}:{unquote(url.password or '')}"
 
 
-def first_set(names: tuple[str, ...], environment: Mapping[str, str]) -> tuple[str, str] | None:
-    """The first of these variables that is not blank, and its value."""
-    for name in names:
-        if value := environment.get(name, "").strip():
-            return name, value
-    return None
-
-
 def checked_key(key: str, source: str) -> str:
     if not (key.isascii() and key.isprintable()) or len(key) > _KEY_BYTES_MAX:
         raise Refusal("no_key", f"{source} does not give a key: a key is one line of plain ASCII")
@@ -107,14 +87,14 @@ async def key_from_command(command: str, trust: Trust, place: str) -> str:
     """The first line that the command prints. Nothing it prints is ever quoted."""
 
     def refusal(problem: str) -> Refusal:
+        if configured.caveat:
+            return Refusal("no_key", f"{place} {problem}. {configured.caveat}")
         return Refusal("no_key", f"{place} {problem}; run it in a terminal to see why")
 
-    launch = await trio.to_thread.run_sync(processes.configured, command, trust)
-    if isinstance(launch, processes.RunsProjectFiles):
-        raise Refusal("no_key", f"{place} runs {launch.files[0]}, which an agent could change")
+    configured = await trio.to_thread.run_sync(Configured, command, trust)
     output = b""
     try:
-        async with processes.running(launch, stdout=processes.PIPE) as process:
+        async with configured.running(stdout=processes.PIPE) as process:
             assert process.stdout is not None
             with trio.fail_after(KEY_COMMAND_TIMEOUT_S):
                 # An agent that the command leaves behind may keep the pipe open for ever.
@@ -127,6 +107,8 @@ async def key_from_command(command: str, trust: Trust, place: str) -> str:
                 await process.wait()
     except (OSError, ValueError):
         raise refusal("could not start") from None
+    except Refusal as refused:
+        raise refused if refused.code == "no_key" else refusal("was not run") from None
     except trio.TooSlowError:
         raise refusal(f"did not finish in {KEY_COMMAND_TIMEOUT_S}s") from None
     if process.returncode:
@@ -134,38 +116,3 @@ async def key_from_command(command: str, trust: Trust, place: str) -> str:
     if not output.strip():
         raise refusal("printed nothing")
     return checked_key(output.strip().splitlines()[0].strip().decode(errors="replace"), place)
-
-
-def route_to(url: str, environment: Mapping[str, str], *, direct_if_local: bool = False) -> Route:
-    """The proxy and the trusted certificates that this environment sets for `url`."""
-
-    def setting(*names: str) -> str | None:
-        found = first_set(names, environment)
-        return found[1] if found else None
-
-    parts = urlsplit(url)
-    scheme, host = parts.scheme, parts.hostname or ""
-    proxy = setting(f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    exempt = (setting("no_proxy", "NO_PROXY") or "").replace(",", " ").split()
-    if direct_if_local:
-        exempt += ["localhost", "127.0.0.0/8", "::1"]
-    port = parts.port or (443 if scheme == "https" else 80)
-    if proxy and _is_exempt(host, port, exempt):
-        proxy = None
-    if proxy and "://" not in proxy:
-        proxy = f"http://{proxy}"
-    trusted, here = map(setting, ("SSL_CERT_FILE", "SSL_CERT_DIR")), environment.get("PWD", "")
-    return Route(proxy, *(path and os.path.join(here, path) for path in trusted))
-
-
-def _is_exempt(host: str, port: int, entries: list[str]) -> bool:
-    """The standard library matches names, but knows no networks, `*.name` or `[address]`."""
-    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
-
-    for entry in entries:
-        with contextlib.suppress(ValueError):
-            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
-                return True
-        if proxy_bypass_environment(f"{host}:{port}", {"no": re.sub(r"^\*\.|[][]", "", entry)}):
-            return True
-    return False

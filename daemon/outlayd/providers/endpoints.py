@@ -12,6 +12,7 @@ from outlayd.config import Api, Config, ProviderConfig
 from outlayd.providers import credentials as secrets
 from outlayd.providers.catalog import BUILT_IN, OLLAMA
 from outlayd.providers.credentials import KEY_COMMAND, Credentials
+from outlayd.routes import first_set, route_to
 from outlayd.workspace.trust import Trust
 
 _URL_SAFE = "%/:@!$&'()*+,;=?"
@@ -50,7 +51,7 @@ async def find(provider: str, config: Config, trust: Trust) -> Endpoint:
             raise Refusal("bad_config", f"{table}` has both a key and a password; keep one")
     else:
         key, source = await _key(provider, settings, trust, table)
-    route = secrets.route_to(base_url, environment, direct_if_local=provider == OLLAMA)
+    route = route_to(base_url, environment, direct_if_local=provider == OLLAMA)
     api = settings.api or (built_in.api if built_in else "openai-chat")
     return Endpoint(
         api, base_url, Credentials(key, login, quote(url.query, _URL_SAFE), route), source
@@ -68,7 +69,7 @@ def _url(
 ) -> SplitResult:
     text = settings.base_url
     if text is None and (built_in := BUILT_IN.get(provider)):
-        found = secrets.first_set(built_in.url_variables, environment)
+        found = first_set(built_in.url_variables, environment)
         place, text = found or (place, built_in.base_url)
     if text is None:
         raise Refusal("bad_config", f"{place} is missing; it is like http://127.0.0.1:8080/v1")
@@ -101,7 +102,7 @@ async def _key(
 ) -> tuple[str, str]:
     """The key, and where it came from. With none, where one would come from."""
     variables = key_variables_of(provider, settings)
-    found = secrets.first_set(variables, trust.environment)
+    found = first_set(variables, trust.environment)
     if settings.api_key_command and not (found and settings.api_key_env):
         place = f"{table}.{KEY_COMMAND}`"
         key = await secrets.key_from_command(settings.api_key_command, trust, place)

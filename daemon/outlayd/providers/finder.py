@@ -12,11 +12,12 @@ from outlay_protocol.paths import Home
 from outlayd.config import Config, ModelConfig, ProviderConfig
 from outlayd.providers import endpoints, ollama
 from outlayd.providers.catalog import BUILT_IN, OLLAMA, dialect_of
-from outlayd.providers.credentials import Credentials, first_set
+from outlayd.providers.credentials import Credentials
 from outlayd.providers.endpoints import Endpoint
 from outlayd.providers.models import OUTPUT_TOKENS_MIN, OUTPUT_TOKENS_UNKNOWN, SILENCE_MS, Model
 from outlayd.providers.price_lookup import Facts, facts_of
 from outlayd.providers.prices import Price
+from outlayd.routes import first_set
 from outlayd.workspace.trust import Trust
 
 OUTPUT_TOKENS_HOSTED = 16_000

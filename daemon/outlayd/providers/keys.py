@@ -8,16 +8,16 @@ from msgspec import structs
 from outlay_protocol.errors import Refusal
 from outlayd.config import Config, load
 from outlayd.providers import endpoints
-from outlayd.providers.catalog import BUILT_IN, OLLAMA
-from outlayd.providers.credentials import Credentials, route_to
+from outlayd.providers.catalog import BUILT_IN
+from outlayd.providers.credentials import Credentials
 from outlayd.providers.models import Model
+from outlayd.routes import Route
 from outlayd.workspace.trust import Trust
 
 
-async def recover(model: Model, trust: Trust) -> Credentials | None:
+async def recover(model: Model, trust: Trust, route: Route) -> Credentials | None:
     """A stored model's credentials, if these variables or the config give the same key."""
     environment = trust.environment
-    route = route_to(model.base_url, environment, direct_if_local=model.provider == OLLAMA)
     if model.key_digest is None:
         return Credentials(route=route)
     key = environment.get(model.key_source, "").strip()

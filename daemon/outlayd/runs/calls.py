@@ -134,9 +134,7 @@ def _ignore(text: str) -> None:
 async def _wait_for_key(run: Run) -> None:
     """After a restart, until a client offers the same key."""
     tree, model = run.tree, run.model
-    detail = (
-        f"{model.key_source} is needed again: run `outlay wait {tree.session.name}` with it set"
-    )
+    detail = f"{tree.what_is_missing(model)}: run `outlay wait {tree.session.name}` with it set"
     if not tree.lacks_key:
         tree.lacks_key = run
         run.host.notifier.tell(inbox.of_key(run), tree.record.environment)

@@ -65,7 +65,7 @@ class Conversation:
         self._recent: deque[int] = deque(maxlen=RECENT_RESULTS)
 
     def load(self, opening: Opening | None = None) -> None:
-        """Read what is stored. A new `opening` is added if it offers tools that it lacks."""
+        """Read what is stored. A new `opening` is added if it has a tool that is new or changed."""
         entries = self.stored()
         self.length = self._host.store.count_entries(self._id) - len(entries)
         openings = [entry for entry in entries if isinstance(entry, Opening | Summary)]
@@ -124,8 +124,9 @@ class Conversation:
     def body(self, output_tokens: int, *, tools_off: bool) -> bytes:
         return requests.body(self.quoter.model, self.prefix, self._items, output_tokens, tools_off)
 
-    def _tools(self, opening: Opening | Summary) -> set[str]:
-        return {tool.name for tool in self._host.stored_prefix(opening.prefix).tools}
+    def _tools(self, opening: Opening | Summary) -> set[tuple[str, str]]:
+        tools = self._host.stored_prefix(opening.prefix).tools
+        return {(tool.name, tool.description) for tool in tools}
 
     def _fold(self, entry: Entry) -> None:
         self.length += 1

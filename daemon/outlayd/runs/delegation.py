@@ -144,7 +144,9 @@ async def _model(parent: Run, name: str | None) -> Model:
         providers = {known.partition("/")[0] for known in models}
         if name.partition("/")[0] not in providers and name not in settings.models:
             raise Refusal("no_model", "the user has not chosen its provider")
-        finder = Finder(tree.host.home, settings, tree.environment, tree.session.record.directory)
+        finder = Finder(
+            tree.host.home, settings, tree.variables.values, tree.session.record.directory
+        )
         model, credentials = await finder.resolve(name)
         if model.price is None and any(known.price for known in models.values()):
             raise Refusal("unpriced_model", "its price is not known")

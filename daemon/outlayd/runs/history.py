@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import SessionSummary
+from outlayd.config import SandboxConfig
 from outlayd.runs import views
 from outlayd.runs.records import RunRecord, TreeRecord
 from outlayd.runs.session import Session
@@ -63,11 +64,22 @@ def delete(session: Session) -> None:
         raise Refusal("conflict", f"{session.name} is still working: {remedy}")
     store, record = session.host.store, session.record
     store.erase_session(record.id, session.name)
+    session.host.workspaces.spaces.discard(record.id)
     for tree in store.owned_by("trees", record.id, TreeRecord):
-        blank = replace(tree, prompt=None, script=None, notes=[], files_changed=[], environment={})
+        blank = replace(
+            tree,
+            prompt=None,
+            script=None,
+            notes=[],
+            files_changed=[],
+            environment={},
+            flagged=[],
+            sandbox=SandboxConfig(),
+        )
         store.put("trees", tree.id, record.id, blank)
         for run in store.owned_by("runs", tree.id, RunRecord):
             bare = RunRecord(id=run.id, parent=run.parent, title="(deleted)", model=run.model)
             store.put("runs", run.id, tree.id, bare)
     record.deleted, record.title, record.directory = True, "", ""
+    record.always = []
     session.save()

@@ -14,6 +14,7 @@ from outlayd.providers.messages import Prefix
 from outlayd.providers.transport import Transport
 from outlayd.runs.notifier import Notifier
 from outlayd.store.store import Store
+from outlayd.workspace.workspace import Workspaces
 
 
 class Host:
@@ -26,6 +27,7 @@ class Host:
         self.transport = Transport()
         self.pace = Pace()
         self.notifier = Notifier(store, home)
+        self.workspaces = Workspaces(home, nursery)
         self.draining = False
         self.acting: set[trio.CancelScope] = set()  # writes and commands
         self._prefixes: dict[str, Prefix] = {}

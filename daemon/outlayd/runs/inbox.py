@@ -6,6 +6,7 @@ Pauses, approvals and missing keys are read from the live trees. Notices are sto
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from outlay_protocol import events
 from outlay_protocol.status import InboxItem
 from outlayd import clock
 from outlayd.runs import limits
@@ -40,7 +41,7 @@ def of_question(tree: "Tree", question: QuestionRecord) -> InboxItem:
 
 
 def of_key(run: Run) -> InboxItem:
-    tree, text = run.tree, f"{run.model.key_source} is needed again."
+    tree, text = run.tree, f"{run.tree.what_is_missing(run.model)}."
     command = f"outlay wait {tree.session.name}"
     return _item(tree, tree.root.name, "key", text, command, tree.session.record.updated_at)
 
@@ -55,6 +56,24 @@ def notice_ending(tree: "Tree") -> None:
         text = (root.reason or "") if failed else " ".join(filter(None, notes))
         kind, command = "failed" if failed else "scaled_down", f"outlay status {tree.session.name}"
         item = _item(tree, "", kind, text, command, int(clock.now()))
+        post(tree.host, item, record.session, record.environment)
+
+
+def name_flagged_files(tree: "Tree") -> None:
+    """Whatever else was noted, and in the inbox too if nobody attended."""
+    record = tree.record
+    if not record.flagged:
+        return
+    names = ", ".join(record.flagged)
+    text = f"Check these changed files, which other programs run by themselves: {names}"
+    if text not in record.notes:
+        record.notes.append(text)
+        tree.emit(events.Noted(text))
+        tree.save()
+    if not record.attended:
+        item = _item(
+            tree, "", "check", text, f"outlay status {tree.session.name}", int(clock.now())
+        )
         post(tree.host, item, record.session, record.environment)
 
 

@@ -1,7 +1,7 @@
 """A tree's task, from its place in the queue to its last event."""
 
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing, suppress
 
 import structlog
 import trio
@@ -9,7 +9,6 @@ import trio
 from outlay_protocol import events
 from outlay_protocol.errors import Refusal
 from outlayd import config
-from outlayd.providers.credentials import Credentials
 from outlayd.providers.keys import recover
 from outlayd.runs import inbox, scripting
 from outlayd.runs.entries import Prompt
@@ -19,9 +18,10 @@ from outlayd.runs.run import BETWEEN_STEPS
 from outlayd.runs.tool_calls import abandon_tool_calls
 from outlayd.runs.toolbox import Toolbox, workspace_of
 from outlayd.runs.tree import Tree
-from outlayd.tools.base import Context, printable
+from outlayd.tools.base import Context, Tool
 from outlayd.tools.instructions import project_instructions
-from outlayd.workspace.trust import Trust, remember
+from outlayd.workspace.configured import Configured
+from outlayd.workspace.trust import Trust
 
 CLIENT_GRACE_S = 30
 
@@ -44,6 +44,7 @@ async def live(tree: Tree) -> None:
 
 async def offer_keys(tree: Tree, environment: Mapping[str, str]) -> None:
     """Take from this environment each key that the tree lacks, if it is the same key."""
+    tree.variables.take_back_from(environment)
     if tree.record.models.keys() <= tree.credentials.keys():
         return
     # A key command needs the session's own PATH, which the daemon's variables lack.
@@ -51,9 +52,11 @@ async def offer_keys(tree: Tree, environment: Mapping[str, str]) -> None:
     trust = Trust(tree.host.home, variables, tree.session.record.directory)
     async with tree.finding_keys:  # a key command may ask the person, so run it once
         for name, model in list(tree.record.models.items()):
-            if name not in tree.credentials and (found := await recover(model, trust)):
-                tree.credentials[name] = found
-                tree.session.wake()
+            with suppress(Refusal):  # its proxy is missing too
+                route = tree.route_to(model)
+                if name not in tree.credentials and (found := await recover(model, trust, route)):
+                    tree.credentials[name] = found
+                    tree.session.wake()
 
 
 async def _wait_for_client(tree: Tree) -> None:
@@ -86,16 +89,19 @@ async def _equip(tree: Tree, stack: AsyncExitStack) -> None:
     try:
         setup = config.load(tree.host.home.config)
     except Refusal as refusal:
-        # Only after a restart, or in the queue. Work in hand outlives a typo.
-        tree.note(f"Going on without MCP servers: {refusal.message}")
-        setup = config.Config()
+        # Work in hand outlives a typo.
+        if tree.config is None:
+            tree.note(f"Going on without MCP servers: {refusal.message}")
+        setup = tree.config or config.Config()
     await offer_keys(tree, tree.host.environment)
-    _recover_variables(tree, setup)
-    workspace, extra = workspace_of(tree, setup), {}
-    if workspace.access != "read-only":
-        remember(tree.host.home, str(workspace.directory), tree.environment)
+    workspace = stack.enter_context(closing(workspace_of(tree, setup)))
+    extra: dict[str, Tool] = {}
     context = Context(workspace, tree.root.name, {}, Attendant(tree.root))
     instructions, problems = await project_instructions(context)
+    if setup.notify_command:
+        trust = Trust(tree.host.home, tree.record.environment, str(workspace.directory))
+        notifying = await trio.to_thread.run_sync(Configured, setup.notify_command, trust)
+        problems += [f"notify_command: {notifying.caveat}"] if notifying.caveat else []
     if setup.mcp:
         from outlayd.tools.mcp import open_servers
 
@@ -109,19 +115,8 @@ async def _equip(tree: Tree, stack: AsyncExitStack) -> None:
     if tree.record.prompt is not None:
         tree.questions.forget_approval(tree.root)
     for problem in problems:
-        tree.note(problem)
+        tree.note(workspace.masked(problem, context.person))
     tree.toolbox = Toolbox(tree, workspace, instructions, extra)
-
-
-def _recover_variables(tree: Tree, setup: config.Config) -> None:
-    """Those of MCP servers are like keys: after a restart the daemon's do, if they are the same."""
-    digests, own = tree.record.variable_digests, tree.host.environment
-    for name in setup.mcp_variables:
-        if name in tree.environment:
-            digests[name] = Credentials(tree.environment[name]).digest
-            tree.save()
-        elif name in own and digests.get(name, "") == Credentials(printable(own[name])).digest:
-            tree.environment = {**tree.environment, name: own[name]}
 
 
 def _open_conversation(tree: Tree) -> None:
@@ -153,6 +148,7 @@ async def _close(tree: Tree) -> None:
     host, root, session, record = tree.host, tree.root, tree.session, tree.record
     if root.conversation:
         abandon_tool_calls(root)
+    inbox.name_flagged_files(tree)
     if record.prompt is None:
         await host.store.commit()
         entries = host.store.count_entries(-record.session)

@@ -12,6 +12,7 @@ from outlay_protocol.status import InboxItem
 from outlayd import config
 from outlayd.store.store import Store
 from outlayd.workspace import processes
+from outlayd.workspace.configured import Configured
 from outlayd.workspace.trust import Trust
 
 TIMEOUT_S = 30
@@ -44,11 +45,8 @@ class Notifier:
 
 
 async def _run(command: str, item: InboxItem, trust: Trust) -> None:
-    launch = await trio.to_thread.run_sync(processes.configured, command, trust)
-    if isinstance(launch, processes.RunsProjectFiles):
-        structlog.get_logger().warning("notify_command runs a project's file", file=launch.files[0])
-        return
-    async with processes.running(launch, stdin=processes.PIPE) as process:
+    configured = await trio.to_thread.run_sync(Configured, command, trust)
+    async with configured.running(stdin=processes.PIPE) as process:
         assert process.stdin
         with suppress(trio.BrokenResourceError):  # it need not read the item
             await process.stdin.send_all(line(item))

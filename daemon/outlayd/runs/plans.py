@@ -5,7 +5,6 @@ environment, the default.
 """
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,18 +25,10 @@ from outlayd.runs.session import Session
 from outlayd.runs.sessions import Sessions
 from outlayd.runs.text import one_line
 from outlayd.runs.toolbox import check_tool_names
-from outlayd.tools import sandbox
 from outlayd.tools.base import printable
+from outlayd.workspace.workspace import has_sandbox
 
 QUEUED_PROMPTS_MAX = 100
-# For commands and schedules to run with when there is no client. None of them holds a secret.
-_STORED_VARIABLES = (
-    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL"),
-    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "JAVA_HOME", "GOPATH", "CARGO_HOME"),
-    *("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "GNUPGHOME"),
-    *("OUTLAY_MODEL", "OUTLAY_BUDGET", "OUTLAY_HELPER_BUDGET", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-)
-_PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
 
 
 @dataclass
@@ -87,16 +78,13 @@ async def make(sessions: Sessions, command: StartRun) -> Plan:
         return next(filter(None, (getattr(source, field, None) for source in sources)), None)
 
     preset = presets.find(chosen("preset") or setup.preset, setup)
+    sandboxed = await has_sandbox(sessions.host.home, command.access, directory, environment)
     finder = Finder(sessions.host.home, setup, environment, str(directory))
     model, key = await finder.resolve(chosen("model"))
     helper_model, credentials = model, {model.name: key}
     if name := chosen("helper_model"):
         helper_model, key = await finder.resolve(name)
         credentials[helper_model.name] = key
-    sandboxed = command.access in ("ask", "workspace") and await sandbox.available()
-    if command.access == "workspace" and not sandboxed:
-        remedy = "install it, or use `ask`"
-        raise Refusal("no_sandbox", f"`workspace` needs a working bubblewrap (bwrap): {remedy}")
 
     session = sessions.get(command.session) if command.session else None
     if session and len(session.trees) > QUEUED_PROMPTS_MAX:
@@ -135,14 +123,6 @@ async def make(sessions: Sessions, command: StartRun) -> Plan:
 def title_of(command: StartRun) -> str:
     script = (command.script or "").strip().partition("\n")[0].strip("#\"' ")
     return one_line(command.prompt.strip() or f"Script: {script}", TITLE_CHARS_MAX)
-
-
-def storable(environment: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in environment.items()
-        if name in _STORED_VARIABLES or (name.lower() in _PROXY_VARIABLES and "@" not in value)
-    }
 
 
 def checked_directory(path: str | None) -> Path:

@@ -9,7 +9,7 @@ from outlayd import clock
 from outlayd.runs import inbox
 from outlayd.runs.records import QuestionRecord, name_of
 from outlayd.runs.run import Run
-from outlayd.workspace.person import Question
+from outlayd.workspace.person import Question, visible
 
 if TYPE_CHECKING:
     from outlayd.runs.tree import Tree
@@ -22,6 +22,7 @@ def approval_of(question: QuestionRecord) -> Approval:
     return Approval(*names, asks.kind, asks.summary, asks.detail)
 
 
+FLAGGED_MAX = 200
 ALLOWING = ("allow", "always")
 
 
@@ -31,12 +32,20 @@ class Attendant:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.attends = run.tree.record.attended
+        self.allowed_kinds = run.tree.session.record.always
 
     async def allows(self, question: Question) -> bool:
         return await self._run.tree.questions.approve(self._run, question) in ALLOWING
 
     def note(self, text: str) -> None:
         self._run.tree.note(text)
+
+    def flag(self, path: str) -> None:
+        flagged = self._run.tree.record.flagged
+        name = visible(path).replace("\n", "\\n") if len(flagged) < FLAGGED_MAX else "and more"
+        if name not in flagged:
+            flagged.append(name)
+            self._run.tree.save()
 
 
 class Questions:
@@ -105,7 +114,7 @@ class Questions:
     def answer_approval(self, question: QuestionRecord, choice: str) -> None:
         assert question.asks is not None
         answered = [question]
-        if choice == "always":
+        if choice == "always" or (choice == "allow" and question.asks.lasts):
             kind, session = question.asks.kind, self._tree.session
             session.record.always.append(kind)
             session.save()
@@ -119,9 +128,9 @@ class Questions:
         id_ = record.approval or 0
         earlier = self.open.get(id_) or self.closed.get(id_)
         if earlier is None or earlier.asks != asks:
-            self.forget_approval(run)
             if asks.kind in tree.session.record.always:
                 return "always"
+            self.forget_approval(run)
             if not tree.record.attended:
                 tree.note(f"Denied, as nobody was there to approve it: {asks.summary}")
                 return "unattended"

@@ -3,10 +3,11 @@
 import re
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Access, Raise
+from outlayd.config import SandboxConfig
 from outlayd.providers.models import Model
 from outlayd.workspace.person import Question
 
@@ -53,7 +54,9 @@ class TreeRecord(Record, kw_only=True):
     attended: bool
     tied: bool = False  # it stops if its client goes
     environment: dict[str, str]  # the few variables that commands need after a restart
-    variable_digests: dict[str, str | None] = {}  # of the secret ones that MCP servers need
+    variable_digests: dict[str, str | None] = {}  # of the secret ones that it needs
+    key_variables: list[str] = []  # no command gets these
+    sandbox: SandboxConfig = field(default_factory=SandboxConfig)
     timeout_ms: int | None  # how long a question waits
     pause: int | None = None
     last_pause: int | None = None
@@ -62,6 +65,8 @@ class TreeRecord(Record, kw_only=True):
     error_code: str | None = None
     raises: list[Raise] = []
     files_changed: list[str] = []
+    flagged: list[str] = []  # files that other programs run, and that it changed unasked
+    started_at: int = 0
 
 
 class RunRecord(Record, kw_only=True):

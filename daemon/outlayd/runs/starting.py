@@ -5,10 +5,11 @@ from pathlib import Path
 from outlay_protocol import amounts
 from outlay_protocol.commands import CreateSession, Handoff, StartRun
 from outlay_protocol.errors import Refusal
-from outlayd import config
+from outlayd import clock, config
 from outlayd.budget import presets
 from outlayd.budget.accounts import Account, Pool
-from outlayd.runs import history, plans, settings, wording
+from outlayd.providers.keys import key_variables
+from outlayd.runs import history, plans, settings, variables, wording
 from outlayd.runs.plans import Plan
 from outlayd.runs.records import RunRecord, SessionRecord, TreeRecord
 from outlayd.runs.session import Session
@@ -65,12 +66,18 @@ def start(sessions: Sessions, plan: Plan, *, handoff: bool = False) -> Tree:
         access=command.access,
         sandboxed=plan.sandboxed,
         attended=command.attended,
-        environment=plans.storable(command.environment),
+        environment=variables.storable(command.environment),
+        variable_digests=variables.digests_of(command.environment, plan.setup),
+        key_variables=sorted(key_variables(plan.setup)),
+        sandbox=plan.setup.sandbox,
+        started_at=int(clock.now()),
         timeout_ms=amounts.parse_limit(plan.setup.pause_timeout, "time"),
     )
     root = RunRecord(id=record.id, title=plans.title_of(command), model=plan.model.name)
     tree = Tree(session, record, [root])
-    tree.credentials, tree.environment = plan.credentials, command.environment
+    tree.credentials = plan.credentials
+    tree.variables.values = command.environment
+    tree.config = plan.setup
     tree.claimed.set()
     tree.save()
     tree.root.save()

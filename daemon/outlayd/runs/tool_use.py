@@ -5,6 +5,7 @@ from functools import partial
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from outlay_protocol import events
 from outlayd.providers.messages import ToolCall
@@ -13,8 +14,9 @@ from outlayd.runs.entries import Intent, Place, is_in_script
 from outlayd.runs.questions import ALLOWING, Attendant
 from outlayd.runs.run import Run
 from outlayd.runs.text import last_of, one_line
-from outlayd.tools.access import question
+from outlayd.tools.access import questions
 from outlayd.tools.base import Context, Effect, Output, ToolError
+from outlayd.tools.oversight import after_interruption
 
 FILES_CHANGED_MAX = 10_000
 SHOWN_CHARS_MAX = 4000
@@ -40,24 +42,27 @@ async def use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) -
     except ToolError as error:
         output = Output(str(error), is_error=True)
     run.tree.questions.forget_approval(run)
+    masked = partial(run.tree.toolbox.workspace.masked, person=Attendant(run))
+    output = replace(output, text=masked(output.text), diff=output.diff and masked(output.diff))
     report(run, place, output, shown=_effect(run, call) == "command")
     return output
 
 
 async def _use(run: Run, place: Place, call: ToolCall, seen: Mapping[str, str]) -> Output:
     toolbox = run.tree.toolbox
+    context = Context(toolbox.workspace, run.name, seen, Attendant(run), exact=is_in_script(place))
     if run.talk.intent == place:
+        await after_interruption(context, run.tree.record.started_at)
         raise ToolError(wording.OUTCOME_UNKNOWN)
     if call.name == "budget":
         return Output(figures.as_json(run))
     tool = toolbox.tools.get(call.name)
     if tool is None or call.name not in run.tool_names:
         raise no_such_tool(run, call.name)
-    context = Context(toolbox.workspace, run.name, seen, Attendant(run), exact=is_in_script(place))
     arguments = tool.parse(call.arguments)
     if tool.effect == "read":
         return await tool.run(context, arguments)
-    if asks := await question(tool, context, arguments):
+    for asks in await questions(tool, context, arguments):
         outcome = await run.tree.questions.approve(run, asks)
         if outcome not in ALLOWING:
             raise ToolError(wording.DENIED if outcome == "deny" else wording.UNATTENDED)

@@ -14,9 +14,10 @@ from outlayd.providers.messages import Prefix, ToolSpec
 from outlayd.runs import wording
 from outlayd.runs.entries import Opening
 from outlayd.tools.access import offered
-from outlayd.tools.base import Tool, Workspace
-from outlayd.tools.table import BUILT_IN
-from outlayd.workspace.homes import Homes
+from outlayd.tools.base import Tool
+from outlayd.tools.table import BUILT_IN, built_in_for
+from outlayd.workspace import masks
+from outlayd.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from outlayd.runs.tree import Tree
@@ -56,18 +57,26 @@ def check_tool_names(names: Iterable[str], config: Config) -> None:
 
 
 def workspace_of(tree: "Tree", config: Config) -> Workspace:
-    """The client's environment, less each variable that is named for a key or holds one."""
-    environment, keys = tree.environment, key_variables(config)
-    secrets = {environment.get(name) for name in keys}
-    secrets |= {credentials.key for credentials in tree.credentials.values()}
-    secrets = {secret for secret in secrets if secret and len(secret) >= 8}
-    safe = {
-        name: value
-        for name, value in environment.items()
-        if name not in keys and not any(secret and secret in value for secret in secrets)
-    }
-    homes = Homes(tree.host.home, environment)
-    return Workspace(Path(tree.session.record.directory), tree.record.access, homes, safe)
+    record, variables = tree.record, tree.variables
+    key_names = key_variables(config).union(record.key_variables)
+
+    def keys() -> dict[str, str]:
+        named = key_names.intersection(variables.values)
+        found = {variables.values[name].strip(): name for name in named}
+        found |= {credentials.key: "API_KEY" for credentials in tree.credentials.values()}
+        return {value: name for value, name in found.items() if masks.is_distinctive(value)}
+
+    in_use = [credentials.key for credentials in tree.credentials.values()]
+    return tree.host.workspaces.open(
+        record.session,
+        Path(tree.session.record.directory),
+        record.access,
+        variables.without_keys(key_names, in_use),
+        sandboxed=record.sandboxed,
+        settings=record.sandbox,
+        upstream=variables.route_to,
+        keys=keys,
+    )
 
 
 class Toolbox:
@@ -75,7 +84,7 @@ class Toolbox:
         self, tree: "Tree", workspace: Workspace, instructions: str, extra: Mapping[str, Tool]
     ) -> None:
         self._host, self.workspace = tree.host, workspace
-        self.tools = {**BUILT_IN, **extra}
+        self.tools = {**built_in_for(workspace, attended=tree.record.attended), **extra}
         self._system = wording.SYSTEM
         if tree.record.instructions:
             self._system += f"\n\n{tree.record.instructions}"

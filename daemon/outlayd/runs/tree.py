@@ -4,23 +4,29 @@ Everything here is synchronous, so each change is stored whole. A run ends only 
 cancelling its task, as a shutdown does, leaves it to be resumed.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import count
 from typing import TYPE_CHECKING
 
 import trio
 
 from outlay_protocol import events
+from outlay_protocol.errors import Refusal
 from outlay_protocol.status import TreeState
 from outlayd.budget.accounts import Cost, TreeAccount
 from outlayd.budget.members import RunBudget, TreeBudget
+from outlayd.config import Config
+from outlayd.providers.catalog import OLLAMA
 from outlayd.providers.credentials import Credentials
+from outlayd.providers.models import Model
+from outlayd.routes import Route
 from outlayd.runs.pauses import Pauses
 from outlayd.runs.questions import Questions
 from outlayd.runs.records import Ending, RunRecord, TreeRecord
 from outlayd.runs.run import AT_REST, Run
 from outlayd.runs.session import Session
 from outlayd.runs.text import one_line
+from outlayd.runs.variables import Variables
 
 if TYPE_CHECKING:
     from outlayd.runs.toolbox import Toolbox
@@ -42,8 +48,8 @@ class Tree:
         self.root = self.runs[record.id]
         self.live: dict[RunBudget, Run] = {}
         self.credentials: dict[str, Credentials] = {}
-        # All of its client's variables, until a restart leaves only the stored ones.
-        self.environment: Mapping[str, str] = record.environment
+        self.variables = Variables(record.environment, record.variable_digests)
+        self.config: Config | None = None  # as it was when the prompt was sent, until a restart
         self.lacks_key: Run | None = None  # the first run that waits for one
         self.questions = Questions(self)
         self.pauses = Pauses(self)
@@ -86,6 +92,17 @@ class Tree:
 
     def save(self) -> None:
         self.host.store.put("trees", self.record.id, self.record.session, self.record)
+
+    def route_to(self, model: Model) -> Route:
+        return self.variables.route_to(model.base_url, direct_if_local=model.provider == OLLAMA)
+
+    def what_is_missing(self, model: Model) -> str:
+        """For a model that has no credentials since a restart."""
+        try:
+            self.route_to(model)
+        except Refusal as refusal:
+            return refusal.message
+        return f"{model.key_source} is needed again"
 
     def set_tied(self, tied: bool) -> None:
         if self.record.tied != tied and not self.root.ended:

@@ -33,8 +33,8 @@ BRIEF_NOTE_BYTES_MAX = 560
 RESULTS_NOTE_BYTES_MAX = 280
 
 ACCESS = {
-    "read-only": "You may only read.",
-    "ask": "The user approves each write and command.",
+    "read-only": "You may only read. Untracked secrets are withheld.",
+    "ask": "The user approves each write and command. Untracked secrets are withheld.",
     "workspace": "Commands run in a sandbox.",
     "full": "",
 }

@@ -17,7 +17,7 @@ from outlay_protocol.commands import AddSchedule, StartRun
 from outlay_protocol.errors import Refusal
 from outlay_protocol.status import Amounts, InboxItem, Schedule
 from outlayd import clock
-from outlayd.runs import inbox, plans, starting
+from outlayd.runs import inbox, plans, starting, variables
 from outlayd.runs.records import id_of, name_of, unknown
 from outlayd.runs.sessions import Sessions
 from outlayd.runs.tree import Tree
@@ -62,7 +62,7 @@ class Scheduler:
         record = ScheduleRecord(
             id=0,
             cron=command.cron,
-            start=replace(asked, environment=plans.storable(asked.environment)),
+            start=replace(asked, environment=variables.storable(asked.environment)),
             counted_from=0,
             next_at=None,
             most_tokens=None,

@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import structlog
 import trio
@@ -48,11 +48,12 @@ class Daemon:
 
     async def serve(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         store = self._store
-        with closing(store):
+        with closing(store), ExitStack() as at_the_end:
             async with trio.open_nursery() as writing:
                 writing.start_soon(store.writer.run)
                 async with trio.open_nursery() as work:
                     host = Host(self._home, store, self._environment, work)
+                    at_the_end.callback(host.workspaces.spaces.close)
                     with suppress(Refusal):  # the next prompt will say what is wrong with it
                         host.ledger.set_slots(config.load(self._home.config).parallel)
                     self.sessions, self.dispatcher = Sessions(host), Dispatcher(host)

@@ -1,44 +1,86 @@
 """What each access mode offers the model, and which calls wait for a person."""
 
+import os
 from typing import Any
 
 import msgspec
 import trio
 
-from outlayd.tools import shell, write
-from outlayd.tools.base import Access, Context, Tool, ToolError, cut_output
+from outlay_protocol.status import Access
+from outlayd.tools import paths, shell, write
+from outlayd.tools.base import Context, Tool, ToolError, cut_output, printable
+from outlayd.tools.oversight import DIFF_BYTES_MAX, RUNS_UNASKED
+from outlayd.workspace import masks
+from outlayd.workspace.guards import kind_of_allowing
+from outlayd.workspace.paths import within
 from outlayd.workspace.person import Question
-
-_DIFF_BYTES_MAX = 200_000
 
 
 def offered(tool: Tool, access: Access) -> bool:
     return tool.effect == "read" or access != "read-only"
 
 
-async def question(tool: Tool, context: Context, arguments: Any) -> Question | None:
-    """None if the call may run unasked. Raises ToolError for one that would fail anyway."""
+async def questions(tool: Tool, context: Context, arguments: Any) -> list[Question]:
+    """What must be allowed before the call. Raises ToolError for one that would fail anyway."""
     access = context.workspace.access
     if not offered(tool, access):
         raise ToolError(f"{tool.name} is not available: this session may only read.")
-    if tool.effect == "read" or access == "full":
-        return None
-    match arguments:
-        case write.WriteFile() | write.EditFile():
-            if access == "workspace":
-                return None
-            return await trio.to_thread.run_sync(_about_a_write, context, arguments)
-        case shell.Shell(command):
-            if not await shell.is_sandboxed(context.workspace, arguments):
-                summary = f"Run outside the sandbox: {command}"
-                return Question.of("command outside the sandbox", summary, command)
-            return Question.of("command", f"Run: {command}", command) if access == "ask" else None
-        case _:
-            detail = msgspec.json.format(msgspec.json.encode(arguments)).decode()
-            return Question.of(tool.name, f"Call {tool.name}", detail)
+    if tool.effect == "read":
+        return []
+    if isinstance(arguments, write.WriteFile | write.EditFile):
+        if access == "full" or (access == "workspace" and not context.person.attends):
+            return []
+        return await trio.to_thread.run_sync(_about_a_write, context, arguments)
+    detail = msgspec.json.format(msgspec.json.encode(arguments)).decode()
+    if mask := masks.MASK.search(detail):
+        raise ToolError(write.MASK_REFUSED.format(mask=mask[0]))
+    if access == "full":
+        return []
+    if isinstance(arguments, shell.Shell):
+        return [
+            *await _about_a_withheld_file(context, arguments),
+            *_about_a_command(context, arguments),
+        ]
+    return [Question.of(tool.name, f"Call {tool.name}", detail)]
 
 
-def _about_a_write(context: Context, arguments: write.WriteFile | write.EditFile) -> Question:
+def _about_a_command(context: Context, arguments: shell.Shell) -> list[Question]:
+    command = arguments.command
+    if not shell.is_sandboxed(context.workspace, arguments):
+        summary = f"Run outside the sandbox: {command}"
+        return [Question.of("command outside the sandbox", summary, command)]
+    if context.workspace.access == "ask":
+        return [Question.of("command", f"Run: {command}", command)]
+    return []
+
+
+async def _about_a_withheld_file(context: Context, arguments: shell.Shell) -> list[Question]:
+    if not arguments.ask_for:
+        return []
+    named = os.path.normpath(paths.absolute(context.workspace, arguments.ask_for))
+    if not within(os.path.realpath(named), context.workspace.guards.project.top):
+        raise ToolError("ask_for takes a withheld file of the project.")
+    detail = (
+        f"It is asked for by the command:\n{arguments.command}\n\nFor the rest of this session, "
+        "commands and file tools could read it, and so send it to the model's provider."
+    )
+    return [
+        Question.of(
+            kind_of_allowing(printable(real)),
+            f"Let the agent have the secret file {printable(paths.shown(context.workspace, real))}",
+            detail,
+            lasts=True,
+        )
+        for real in await trio.to_thread.run_sync(paths.withheld, context, [named])
+    ]
+
+
+def _about_a_write(context: Context, arguments: write.WriteFile | write.EditFile) -> list[Question]:
     change = write.plan(context, arguments)
-    verb = "Change" if change.status else "Create"
-    return Question.of("write", f"{verb} {change.name}", cut_output(change.diff(), _DIFF_BYTES_MAX))
+    if context.workspace.access == "workspace" and not change.runs_unasked:
+        return []
+    summary = f"{'Change' if change.status else 'Create'} {change.name}"
+    diff = cut_output(context.workspace.masked(change.diff(), context.person), DIFF_BYTES_MAX)
+    if change.runs_unasked:
+        return [Question.of(f"write to {change.name}", f"{summary}, {RUNS_UNASKED}", diff)]
+    return [Question.of("write", summary, diff)]

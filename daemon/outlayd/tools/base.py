@@ -2,16 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 
-from outlayd.workspace.homes import Homes
 from outlayd.workspace.person import Person
+from outlayd.workspace.workspace import Workspace
 
-Access = Literal["read-only", "ask", "workspace", "full"]
 Effect = Literal["read", "write", "command"]
 
 OUTPUT_BYTES_MAX = 24_000  # a result is paid for again on every later call of its conversation
@@ -28,16 +26,6 @@ class Output(Struct, frozen=True):
     seen: tuple[str, str] | None = None  # a file's real path, and a stamp of how it now stands
     changed: str | None = None  # the path that was written, relative to the directory
     diff: str | None = None  # bounded, for clients to show
-
-
-@dataclass(frozen=True, slots=True)
-class Workspace:
-    """Where one session's tools act."""
-
-    directory: Path  # with links resolved
-    access: Access
-    homes: Homes
-    environment: Mapping[str, str]  # the client's, without provider keys
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,8 @@ async def project_instructions(context: Context) -> tuple[str, list[str]]:
 
 
 def _first_readable(context: Context) -> tuple[str, list[str]]:
+    if context.workspace.access != "full":
+        context.workspace.guards.look_at_the_top(context.person.allowed_kinds)
     problems = []
     for name in NAMES:
         if not os.path.lexists(context.workspace.directory / name):
@@ -26,5 +28,5 @@ def _first_readable(context: Context) -> tuple[str, list[str]]:
             problems.append(f"The project's instructions were not read: {error}")
             continue
         if text != EMPTY and text.strip():
-            return text, problems
+            return context.workspace.masked(text, context.person), problems
     return "", problems

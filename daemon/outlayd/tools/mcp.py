@@ -12,8 +12,9 @@ import trio
 
 from outlay_protocol.errors import Refusal
 from outlayd.config import McpConfig
-from outlayd.tools.base import Tool, Workspace
+from outlayd.tools.base import Tool
 from outlayd.workspace.person import Person
+from outlayd.workspace.workspace import Workspace
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider takes
 

@@ -19,11 +19,13 @@ from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from outlayd.config import VARIABLE, McpConfig
-from outlayd.tools.base import Context, Output, Tool, ToolError, Workspace, cut_output, parser_of
+from outlayd.routes import tls_context
+from outlayd.tools.base import Context, Output, Tool, ToolError, cut_output, parser_of
 from outlayd.workspace import processes
 from outlayd.workspace.consent import Consent
 from outlayd.workspace.person import Person, Question
 from outlayd.workspace.trust import LOADERS, SEARCH_PATHS, Trust
+from outlayd.workspace.workspace import Workspace
 
 START_TIMEOUT_S = 30
 _DESCRIPTION_BYTES_MAX = 2000
@@ -40,7 +42,7 @@ class Connection:
         self._workspace = workspace
         self._stderr = b""
         self._directory = str(workspace.directory)
-        self._trust = Trust(workspace.homes.own, workspace.environment, self._directory)
+        self._trust = Trust(workspace.guards.homes.own, workspace.environment, self._directory)
         self._project_files: list[str] = []  # what it needs of projects, as far as is known
         self._consent: Consent | None = None  # once it runs them
         self._as_written = False
@@ -99,9 +101,10 @@ class Connection:
             if not all(value.isascii() and value.isprintable() for value in headers.values()):
                 raise ToolError("a header has a line break or a character that is not ASCII")
             timeout = httpx2.Timeout(START_TIMEOUT_S, read=None)
-            # In a thread, as it loads the certificates.
-            http = await trio.to_thread.run_sync(
-                partial(httpx2.AsyncClient, headers=headers, timeout=timeout)
+            route = self._workspace.upstream(config.url)
+            tls = await trio.to_thread.run_sync(tls_context, route)
+            http = httpx2.AsyncClient(
+                headers=headers, timeout=timeout, proxy=route.proxy, verify=tls, trust_env=False
             )
             await stack.enter_async_context(http)
             return Client(

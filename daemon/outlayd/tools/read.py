@@ -31,7 +31,7 @@ async def read_file(context: Context, arguments: ReadFile) -> Output:
 
 def read(context: Context, arguments: ReadFile) -> Output:
     with paths.explained(arguments.path):
-        real = paths.resolve(context.workspace, arguments.path)
+        real = paths.resolve(context, arguments.path)
         with open_regular(real) as file:
             if (data := whole(file)) is None:
                 return Output(_window(context, file, arguments))

@@ -15,7 +15,7 @@ import trio
 from msgspec import Struct
 
 from outlayd.tools import paths
-from outlayd.tools.base import Context, Output, ToolError, Workspace, printable
+from outlayd.tools.base import Context, Output, ToolError, printable
 from outlayd.tools.ripgrep import regex_of, ripgrep
 from outlayd.workspace.paths import as_folder, open_regular, parent_of
 
@@ -100,8 +100,15 @@ async def _files(
 ) -> tuple[list[str], int]:
     """The real paths of the first files that ripgrep names, and how many it names."""
     workspace, files_max = context.workspace, EXACT_FILES_MAX if context.exact else FILES_MAX
-    folder, scope = await trio.to_thread.run_sync(_scope, workspace, path or ".")
-    prefix, off_limits = as_folder(folder), paths.off_limits(workspace)
+    folder, scope = await trio.to_thread.run_sync(_scope, context, path or ".")
+    prefix = as_folder(folder)
+
+    def allowed_of(batch: list[str]) -> list[str]:
+        """Even whether a withheld file matches would give its content away. Its name does not."""
+        allowed = paths.not_private(workspace, batch)
+        withheld = set() if "--files" in options else paths.withheld(context, allowed)
+        return [real for real in allowed if real not in withheld]
+
     names: list[str] = []
     total, rest = 0, b""
     async with AsyncExitStack() as stack:
@@ -118,16 +125,16 @@ async def _files(
         assert found
         async for chunk in found:
             *complete, rest = (rest + chunk).split(b"\0")
-            batch = (prefix + os.fsdecode(name.removeprefix(b"./")) for name in complete)
-            allowed = [real for real in batch if not f"{real}/".lower().startswith(off_limits)]
+            batch = [prefix + os.fsdecode(name.removeprefix(b"./")) for name in complete]
+            allowed = await trio.to_thread.run_sync(allowed_of, batch)
             total += len(allowed)
             names = sorted(names + allowed)[:files_max]
     return names, total
 
 
-def _scope(workspace: Workspace, path: str) -> tuple[str, list[str]]:
+def _scope(context: Context, path: str) -> tuple[str, list[str]]:
     """The folder to work in, and the arguments that say what to walk there."""
-    real = paths.resolve(workspace, path)
+    real = paths.resolve(context, path)
     if not os.path.isdir(real):
         open_regular(real).close()
         folder, name = os.path.split(real)

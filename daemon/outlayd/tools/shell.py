@@ -1,14 +1,21 @@
-"""shell: one command under a keeper, in the sandbox or not, with its output bounded."""
+"""shell: one command, in the sandbox or not, with its time and its output bounded."""
 
 import re
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 import trio
 from msgspec import Struct
 
-from outlayd.tools import paths, sandbox
-from outlayd.tools.base import Context, Output, Workspace
+from outlay_protocol.errors import Refusal
+from outlayd.tools import paths
+from outlayd.tools.base import Context, Output, ToolError
+from outlayd.tools.oversight import overseen
 from outlayd.workspace import keeper, processes
+from outlayd.workspace.project.survey import Findings
+from outlayd.workspace.sandbox import network, variables
+from outlayd.workspace.sandbox.hosts import Gate
+from outlayd.workspace.workspace import Workspace
 
 TIMEOUT_S = 120
 TIMEOUT_S_MAX = 3600
@@ -20,6 +27,7 @@ class Shell(Struct, frozen=True, forbid_unknown_fields=True):
     command: str
     timeout_s: int | None = None
     unsandboxed: bool | None = None
+    ask_for: str | None = None  # a withheld file
 
     def __post_init__(self) -> None:
         if not self.command.strip() or "\0" in self.command:
@@ -54,60 +62,108 @@ class HeadAndTail:
         return _COLOURS.sub("", text.encode(errors="replace").decode().replace("\0", "?"))
 
 
-async def is_sandboxed(workspace: Workspace, arguments: Shell) -> bool:
+def is_sandboxed(workspace: Workspace, arguments: Shell) -> bool:
     if workspace.access == "full" or arguments.unsandboxed:
         return False
     # Only `ask` does without one, where a person approves the command knowing that.
-    return workspace.access != "ask" or await sandbox.available()
+    return workspace.access != "ask" or workspace.sandbox is not None
 
 
 async def shell(context: Context, arguments: Shell) -> Output:
     workspace = context.workspace
-    command = [processes.system_program("bash") or "/bin/sh", "-c", arguments.command]
-    timeout_s = arguments.timeout_s or TIMEOUT_S
-    output = HeadAndTail(context.bytes_max)
-    with paths.explained(str(workspace.directory)), ExitStack() as stack:
-        fds: list[int] = []
-        environment = {**workspace.environment, "OUTLAY_RUN": context.run}
-        if await is_sandboxed(workspace, arguments):
-            prepared = sandbox.prepared(workspace)
-            prefix, fds = await trio.to_thread.run_sync(stack.enter_context, prepared)
-            # The keeper and bubblewrap run outside, and must load nothing by these variables.
-            inside = [word for pair in environment.items() for word in ("--setenv", *pair)]
-            command = [prefix[0], *inside, *prefix[1:], *command]
-            environment = {}
-        launch = processes.approved(command, environment, str(workspace.directory))
-        status = await _run(launch, fds, timeout_s, output)
-    if context.exact and status == 0:
-        return Output(context.cut("The command ran.") if output.left_out else output.text())
-    ending = f"[Timed out after {timeout_s} s]" if status is None else f"[Exit status {status}]"
-    return Output(f"{output.text().rstrip()}\n{ending}".lstrip("\n"), is_error=status != 0)
+    sandboxed = is_sandboxed(workspace, arguments)
+    command = _Command(context, arguments)
+    try:
+        with paths.explained(str(workspace.directory)):
+            workspace.directory.stat()
+            async with overseen(
+                context, arguments.command, command.remarks, sandboxed=sandboxed
+            ) as findings:
+                await (command.run_inside(findings) if sandboxed else command.run_outside())
+    except Refusal as refusal:
+        raise ToolError(refusal.message) from None
+    return command.result()
 
 
-async def _run(
-    launch: processes.Launch, fds: list[int], timeout_s: int, output: HeadAndTail
-) -> int | None:
-    """The exit status, or None after a time-out."""
+class _Command:
+    def __init__(self, context: Context, arguments: Shell) -> None:
+        self._context = context
+        self._text = arguments.command
+        self._words = [processes.system_program("bash") or "/bin/sh", "-c", arguments.command]
+        self._variables = {"OUTLAY_RUN": context.run}
+        self._timeout_s = arguments.timeout_s or TIMEOUT_S
+        self._timer = trio.CancelScope()
+        self._output = HeadAndTail(context.bytes_max)
+        self._status: int | None = None  # it stays None after a time-out
+        self.remarks: list[str] = []
 
-    async def collect() -> None:
-        assert process.stdout
-        async for chunk in process.stdout:
-            output.add(chunk)
+    async def run_outside(self) -> None:
+        workspace = self._context.workspace
+        environment = {
+            **workspace.environment,
+            **variables.never_waiting(str(variables.NO_EDITOR)),
+            **self._variables,
+        }
+        launch = processes.approved(self._words, environment, str(workspace.directory))
 
-    status = None
-    streams = {"stdout": processes.PIPE, "stderr": processes.STDOUT}
-    async with processes.running(launch, pass_fds=fds, **streams) as process:
+        async def end() -> None:
+            process.terminate()
+            with trio.move_on_after(keeper.GIVE_UP_S + 1):
+                await process.wait()
+
+        streams = {"stdout": processes.PIPE, "stderr": processes.STDOUT}
+        async with processes.running(launch, pass_fds=(), **streams) as process:
+            await self._follow(process, end)
+
+    async def run_inside(self, findings: Findings) -> None:
+        sandbox, person = self._context.workspace.sandbox, self._context.person
+        if sandbox is None:
+            raise ToolError("There is no sandbox on this machine, so the command was not run.")
+        running = sandbox.running(self._words, self._variables, findings, person.allowed_kinds)
+        async with _nursery() as asking:
+            gate = Gate(sandbox.hosts, person, self._text, self._timer, asking)
+            async with running as (started, proxy), trio.open_nursery() as serving:
+                serving.start_soon(network.serve_proxy, proxy, gate.pass_to)
+                await self._follow(started.process, started.end)
+                gate.close()
+                serving.cancel_scope.cancel()
+        self.remarks += gate.remarks.values()
+
+    async def _follow(self, process: trio.Process, end: Callable[[], Awaitable[None]]) -> None:
+        async def collect() -> None:
+            assert process.stdout
+            async for chunk in process.stdout:
+                self._output.add(chunk)
+
+        self._timer.deadline = trio.current_time() + self._timeout_s
         try:
-            with trio.move_on_after(timeout_s):
+            with self._timer:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(collect)
-                    status = await process.wait()
+                    self._status = await process.wait()
                     nursery.cancel_scope.cancel()
         finally:
             with trio.CancelScope(shield=True):
-                process.terminate()
-                with trio.move_on_after(keeper.GIVE_UP_S + 1):
-                    await process.wait()
+                await end()
                 with trio.move_on_after(0.5):  # a process that escaped may hold the pipe open
                     await collect()
-    return status
+
+    def result(self) -> Output:
+        context, output, status = self._context, self._output, self._status
+        if context.exact and status == 0:
+            return Output(context.cut("The command ran.") if output.left_out else output.text())
+        ending = (
+            f"Timed out after {self._timeout_s} s" if status is None else f"Exit status {status}"
+        )
+        lines = [output.text().rstrip(), *(f"[{remark}]" for remark in (*self.remarks, ending))]
+        return Output("\n".join(lines).lstrip("\n"), is_error=status != 0)
+
+
+@asynccontextmanager
+async def _nursery() -> AsyncIterator[trio.Nursery]:
+    """A refusal to start the command comes out as it is, and not in a group."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+    except* (Refusal, OSError) as group:
+        raise group.exceptions[0] from None

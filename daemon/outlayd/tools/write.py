@@ -11,13 +11,20 @@ import unicodedata
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from outlayd.tools import diffs, paths
 from outlayd.tools.base import Context, Output, ToolError, cut_output, printable
 from outlayd.tools.read import IN_PART, WHOLE_BYTES_MAX, stamp, text_of, whole
+from outlayd.workspace import masks
 from outlayd.workspace.paths import open_regular, replace_file
+from outlayd.workspace.project import secrets
 
 _MODEL_DIFF_BYTES_MAX = 2000  # the model wrote the change, and only needs to see where it landed
+MASK_REFUSED = (
+    "Not run: {mask} stands for a secret that you were not shown, and must not be stored in its "
+    "place. Use edit_file on the text around it."
+)
 _BOM = "\ufeff"
 _writing = threading.Lock()
 
@@ -39,21 +46,33 @@ class Change(Struct, frozen=True):
     status: os.stat_result | None  # None for a new file
     before: str
     after: str
+    runs_unasked: bool = False  # other programs run the file by themselves
 
     def diff(self) -> str:
         return diffs.unified(self.name, self.before, self.after)
 
 
 async def apply(context: Context, arguments: WriteFile | EditFile) -> Output:
-    return await trio.to_thread.run_sync(_apply, context, arguments)
+    change, output = await trio.to_thread.run_sync(_apply, context, arguments)
+    was_asked_about = context.person.attends and context.workspace.access != "full"
+    if change.runs_unasked and not was_asked_about:
+        context.person.flag(change.name)
+    return output
 
 
-def _apply(context: Context, arguments: WriteFile | EditFile) -> Output:
+def _apply(context: Context, arguments: WriteFile | EditFile) -> tuple[Change, Output]:
+    guards = context.workspace.guards
     with _writing:
         change = plan(context, arguments)
         data = change.after.encode()
+        real = change.real
+        has_a_secret = secrets.looks_secret(real, real) and not guards.secrets.is_agents_own(real)
         with paths.explained(arguments.path):
-            replace_file(change.real, data, change.status)
+            replace_file(real, data, change.status)
+            if not has_a_secret and context.workspace.access != "full":
+                guards.secrets.note_agents_own(real)
+        if change.runs_unasked:
+            guards.project.account_for(real)
     diff = change.diff()
     if change.status is None:
         text = f"Created {change.name}."
@@ -64,14 +83,23 @@ def _apply(context: Context, arguments: WriteFile | EditFile) -> Output:
     seen = None
     if earlier is not None:
         seen = change.real, stamp(data) + IN_PART * earlier.endswith(IN_PART)
-    return Output(text, seen=seen, changed=change.name, diff=cut_output(diff))
+    return change, Output(text, seen=seen, changed=change.name, diff=cut_output(diff))
 
 
 def plan(context: Context, arguments: WriteFile | EditFile) -> Change:
     """What a call would do to the file as it stands now. Changes nothing."""
+    change = _plan_text(context, arguments)
+    for mask in masks.MASK.findall(change.after):
+        if change.after.count(mask) > change.before.count(mask):
+            raise ToolError(MASK_REFUSED.format(mask=mask))
+    runs_unasked = context.workspace.guards.runs_unasked(change.real, change.after.encode())
+    return replace(change, runs_unasked=runs_unasked)
+
+
+def _plan_text(context: Context, arguments: WriteFile | EditFile) -> Change:
     path = arguments.path
     with paths.explained(path):
-        real = paths.resolve_to_write(context.workspace, path)
+        real = paths.resolve_to_write(context, path)
         name = printable(paths.shown(context.workspace, real))
         if path.endswith("/"):
             raise ToolError(f"{path} names a folder, not a file.")
@@ -125,6 +153,8 @@ def _edited(text: str, edit: EditFile) -> str:
 
 def _why_not(text: str, old: str) -> str:
     """A model cannot see these differences, and would send the same text again."""
+    if mask := masks.MASK.search(old):
+        return f"{mask[0]} stands for a secret in the file. Leave it out of old."
     text, old = text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
     if old in text:
         return "It differs only in line ends, which are mixed there. Edit one line at a time."

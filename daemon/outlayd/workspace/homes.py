@@ -7,10 +7,11 @@ Links are followed afresh each time, as a person may make one at any moment.
 import hashlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from outlay_protocol import installation
 from outlay_protocol.paths import Home
@@ -74,6 +75,17 @@ def home_around(real: str) -> Home | None:
     return next((home for home in homes if os.path.exists(home.database)), None)
 
 
+class _Found(NamedTuple):
+    registered: tuple[Home, ...]
+    watched: list[str]
+    statuses: list[tuple[int, ...] | None]
+    reals: list[str]
+    hard_linked: set[tuple[int, ...]]
+
+    def is_current(self) -> bool:
+        return self.statuses == list(map(_status, self.watched))
+
+
 class Homes:
     """The daemon's own home, those that a person's variables name, and the registered ones."""
 
@@ -83,6 +95,7 @@ class Homes:
         config = environment.get("XDG_CONFIG_HOME") or f"{person}/.config"
         state = environment.get("XDG_STATE_HOME") or f"{person}/.local/state"
         self._named = [own, Home(Path(config, "outlay/config.toml"), Path(state, "outlay/state"))]
+        self._found: _Found | None = None
         if folder := environment.get("OUTLAY_HOME"):
             if folder.startswith("~/"):
                 folder = person + folder[1:]
@@ -90,6 +103,54 @@ class Homes:
 
     def all(self) -> list[Home]:
         return list(dict.fromkeys([*self._named, *_registered()]))
+
+    def private_paths(self) -> list[str]:
+        """The real paths of all their files."""
+        return self._find().reals
+
+    def without_disguised(self, reals: Iterable[str]) -> list[str]:
+        """Those that are neither a hard link to such a file, nor in a home that is not listed."""
+        linked = self._find().hard_linked
+        passing = (real for real in reals if not home_around(real))
+        return [real for real in passing if not (linked and _identity(real) in linked)]
+
+    def forget_links(self) -> None:
+        """Before a write. A link that leads nowhere yet changes no file that can be read."""
+        self._found = None
+
+    def _find(self) -> _Found:
+        """Resolving links is slow, so it is done again only when one leads somewhere new."""
+        registered = _registered()
+        found = self._found
+        if found and found.registered is registered and found.is_current():
+            return found
+        homes = self.all()
+        watched = [str(path) for home in homes for path in (home.config, home.database)]
+        statuses = list(map(_status, watched))
+        reals = [os.path.realpath(path) for home in homes for path in files_of(home)]
+        hard_linked = {status[:2] for status in statuses if status and status[2] > 1}
+        self._found = found = _Found(registered, watched, statuses, reals, hard_linked)
+        return found
+
+
+def _status(path: str) -> tuple[int, ...] | None:
+    """Which file a path leads to, and how many names it has. Moving a config changes it too."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    moved_ns = 0 if path.endswith(".db") else status.st_ctime_ns
+    return status.st_dev, status.st_ino, status.st_nlink, moved_ns
+
+
+def _identity(path: str) -> tuple[int, ...]:
+    return (_status(path) or ())[:2]
+
+
+def empty_folder(home: Home) -> Path:
+    folder = home.state / "empty"
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 def files_of(home: Home) -> set[str]:

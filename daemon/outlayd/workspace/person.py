@@ -1,5 +1,6 @@
 """The person whose machine it is, as tools see them."""
 
+from collections.abc import Collection
 from typing import Protocol
 
 from msgspec import Struct
@@ -7,18 +8,19 @@ from msgspec import Struct
 _SUMMARY_CHARACTERS_MAX = 100
 
 
-class Question(Struct, frozen=True):
+class Question(Struct, frozen=True, omit_defaults=True):
     kind: str  # what "always for this session" remembers
     summary: str  # one line
     detail: str  # the whole command, or the diff that would be made
+    lasts: bool = False  # "allow" is for the session too
 
     @classmethod
-    def of(cls, kind: str, summary: str, detail: str) -> "Question":
+    def of(cls, kind: str, summary: str, detail: str, *, lasts: bool = False) -> "Question":
         """One that is safe to show, whoever wrote its text."""
         line = visible(" ".join(summary.strip().replace("\n", " ⏎ ").split()))
         if len(line) > _SUMMARY_CHARACTERS_MAX:
             line = line[: _SUMMARY_CHARACTERS_MAX - 1] + "…"
-        return cls(kind, line, visible(detail))
+        return cls(visible(kind), line, visible(detail), lasts)
 
 
 class Person(Protocol):
@@ -26,11 +28,18 @@ class Person(Protocol):
     def attends(self) -> bool:
         """Whether anyone is there to answer."""
 
+    @property
+    def allowed_kinds(self) -> Collection[str]:
+        """The kinds of question that they have allowed for the whole session."""
+
     async def allows(self, question: Question) -> bool:
         """Waits for the answer. With nobody there it is no, and a note says so."""
 
     def note(self, text: str) -> None:
         """Something to read when the work has ended."""
+
+    def flag(self, path: str) -> None:
+        """Name at the end a file that was changed unasked, and that other programs run."""
 
 
 def visible(text: str) -> str:

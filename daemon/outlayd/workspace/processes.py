@@ -23,7 +23,7 @@ from typing import NamedTuple
 import trio
 
 from outlay_protocol import installation
-from outlayd.workspace import keeper
+from outlayd.workspace import homes, keeper
 from outlayd.workspace.command_lines import Reading, variables_in
 from outlayd.workspace.trust import LOADERS, SEARCH_PATHS, Trust
 
@@ -49,7 +49,6 @@ class RunsProjectFiles(NamedTuple):
     files: list[str]
 
 
-@cache
 def system_program(name: str) -> str | None:
     found = shutil.which(name, path=installation.SYSTEM_PATH)
     return found and os.path.realpath(found)
@@ -109,10 +108,8 @@ def configured_server(
         is_relative_path = value.startswith(".") or "/" in value[1:] or option.startswith("-")
         return f"{option}{equals}{path}" if is_relative_path and os.path.exists(path) else word
 
-    empty = trust.home.state / "empty"
-    empty.mkdir(exist_ok=True)
     environment |= {name: in_full(value) for name, value in variables.items()}
-    return _kept(list(map(in_full, command)), environment, str(empty))
+    return _kept(list(map(in_full, command)), environment, str(homes.empty_folder(trust.home)))
 
 
 def approved(command: Sequence[str], environment: Mapping[str, str], directory: str) -> Launch:

@@ -82,10 +82,14 @@ class Trust:
         """The project that holds an absolute path, or a link on the way to it."""
         if "\0" in path:
             return None
-        for step in (*paths.links_on_the_way(path), os.path.realpath(path)):
-            for folder in paths.upwards(step):
-                if digest_of(folder) in self._digests and not is_too_wide(folder, self.environment):
-                    return folder
+        steps = (*paths.links_on_the_way(path), os.path.realpath(path))
+        return next(filter(None, map(self.holds, steps)), None)
+
+    def holds(self, place: str) -> str | None:
+        """The project in which a file or a link itself lies. No link leads to `place`."""
+        for folder in paths.upwards(place):
+            if digest_of(folder) in self._digests and not is_too_wide(folder, self.environment):
+                return folder
         return None
 
     def safe_environment(self, needed: Collection[str] = ()) -> dict[str, str]:

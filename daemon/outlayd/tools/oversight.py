@@ -1,0 +1,149 @@
+"""What a command did to files that need care, as seen by comparing them before and after it."""
+
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+
+from outlayd.tools import diffs, paths
+from outlayd.tools.base import Context, cut_output, printable
+from outlayd.workspace.guards import Guards
+from outlayd.workspace.person import Question
+from outlayd.workspace.project import autorun
+from outlayd.workspace.project.autorun import Change, Version
+from outlayd.workspace.project.survey import Findings
+
+DIFF_BYTES_MAX = 200_000
+RUNS_UNASKED = "which other programs run by themselves"
+
+
+class Oversight:
+    """Of one command. Its methods block."""
+
+    def __init__(self, guards: Guards, command: str, *, sandboxed: bool) -> None:
+        self._guards = guards
+        self._command = command
+        self._sandboxed = sandboxed
+        self.findings = guards.project.survey()
+        self._read_only = guards.read_only() if sandboxed else []
+        self._read_only = list(filter(os.path.lexists, self._read_only))
+        named = self._named_in(self.findings)
+        self._not_its_own = {path for path in named if not guards.secrets.is_agents_own(path)}
+        guards.project.command_starts(self.findings, guards.git_config.runs)
+
+    def finish(self) -> list[Change]:
+        guards = self._guards
+        findings = guards.project.survey()
+        if self._sandboxed:  # outside it, a command can fetch real secrets
+            for path in self._named_in(findings) - self._not_its_own:
+                guards.secrets.note_agents_own(path)
+        return guards.project.command_ended(findings, guards.git_config.runs, self._read_only)
+
+    def _named_in(self, findings: Findings) -> set[str]:
+        """A file that the command does not name may have been saved by the person meanwhile."""
+        return {path for path in findings.notable if os.path.basename(path) in self._command}
+
+
+@asynccontextmanager
+async def overseen(
+    context: Context, command: str, remarks: list[str], *, sandboxed: bool
+) -> AsyncIterator[Findings]:
+    """Afterwards, the person is asked about each file that runs unasked, or else told of it."""
+    guards = context.workspace.guards
+    if guards.is_too_wide:
+        yield Findings([], [], is_complete=False)
+        return
+    oversight = await trio.to_thread.run_sync(
+        lambda: Oversight(guards, command, sandboxed=sandboxed)
+    )
+    changes: list[Change] = []
+    try:
+        try:
+            yield oversight.findings
+        finally:
+            with trio.CancelScope(shield=True):
+                changes = await trio.to_thread.run_sync(oversight.finish)
+        if context.person.attends and context.workspace.access != "full":
+            await _review(context, changes, remarks)
+    finally:
+        for change in changes:
+            context.person.flag(printable(paths.shown(context.workspace, change.path)))
+
+
+async def _review(context: Context, changes: list[Change], remarks: list[str]) -> None:
+    """Each change that the person has a say in is removed from `changes`."""
+    workspace, project = context.workspace, context.workspace.guards.project
+    taken_back: dict[Change, Path] = {}
+
+    def take_back() -> None:
+        for change in list(changes):
+            if all(version is None or version.is_whole for version in change[1:]):
+                with suppress(OSError):
+                    copy = _keep_copy(workspace.guards, change)
+                    project.restore(change.path, change.before)
+                    taken_back[change] = copy
+                    changes.remove(change)
+
+    def make_again() -> None:
+        for change, copy in list(taken_back.items()):
+            now = autorun.version_of(change.path)
+            if (now and now.data) == (change.before and change.before.data):
+                with suppress(OSError):
+                    project.restore(change.path, change.after)
+                    del taken_back[change]
+                    copy.unlink()
+
+    def name_of(change: Change) -> str:
+        return printable(paths.shown(workspace, change.path))
+
+    if not changes:
+        return
+    try:
+        await trio.to_thread.run_sync(take_back)
+        names = ", ".join(map(name_of, taken_back))
+        shown = (diffs.unified(name_of(one), *map(_text, one[1:])) for one in taken_back)
+        detail = workspace.masked(cut_output("".join(shown), DIFF_BYTES_MAX), context.person)
+        summary = f"Keep a command's change to {names}, {RUNS_UNASKED}"
+        if taken_back and await context.person.allows(
+            Question.of(f"write to {names}", summary, detail)
+        ):
+            await trio.to_thread.run_sync(make_again)
+    finally:
+        for change, copy in taken_back.items():
+            context.person.note(f"A change to {name_of(change)} was taken back. It is in {copy}.")
+            remarks.append(f"The user did not keep the change to {name_of(change)}; it is undone.")
+
+
+def _keep_copy(guards: Guards, change: Change) -> Path:
+    """The person may have made the change themselves while the command ran."""
+    folder = guards.homes.own.state / "taken-back"
+    folder.mkdir(exist_ok=True)
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}-{os.path.basename(change.path)}"
+    (folder / name).write_bytes(change.after.data)
+    return folder / name
+
+
+def _text(version: Version | None) -> str:
+    if version is None:
+        return ""
+    text = version.data.decode(errors="backslashreplace")
+    return f"(a link to {text})\n" if version.is_link else text
+
+
+async def after_interruption(context: Context, since_s: float) -> None:
+    """The daemon died during a command, so tell the person of all that it may have changed."""
+    guards = context.workspace.guards
+
+    def changed() -> list[str]:
+        project = guards.project
+        watched = autorun.watched(project.survey().notable, project.top, guards.git_config.runs)
+        versions = {path: version for path in watched if (version := autorun.version_of(path))}
+        recent = {path: one for path, one in versions.items() if one.status.st_ctime >= since_s}
+        return [change.path for change in autorun.changes({}, recent)]
+
+    if not guards.is_too_wide:
+        for path in await trio.to_thread.run_sync(changed):
+            context.person.flag(printable(paths.shown(context.workspace, path)))

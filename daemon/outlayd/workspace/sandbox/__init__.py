@@ -1,0 +1,1 @@
+"""The bubblewrap sandbox. `sandbox.py` has the plan."""
