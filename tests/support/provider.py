@@ -2,14 +2,17 @@
 
 `script` is a function, or an async one, from a `Turn` to a `Scripted` reply. It may instead answer
 through `turn.exchange` and return None, and is then billed nothing.
+
+`meter` says what a reply is billed. The usual one is mild. `HostileMeter` bills all that the
+promise in docs/budgets.md lets a provider bill.
 """
 
 import inspect
-from dataclasses import dataclass, replace
-from itertools import count
+from dataclasses import dataclass, field, replace
+from itertools import count, groupby
 
 import trio
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from outlayd.providers.messages import Reply, ToolCall, ToolResults, Usage, UserMessage
 from tests.providers import wire
@@ -39,7 +42,11 @@ def delegate(*briefs, **arguments):
 class Turn:
     request: wire.Request
     exchange: Exchange
-    billed: int = 0
+    usage: Usage = field(default_factory=Usage)  # what it was billed, once it is answered
+
+    @property
+    def billed(self):
+        return self.usage.tokens
 
     @property
     def _since_task(self):
@@ -67,9 +74,88 @@ class Turn:
         return self.request.closing
 
 
+async def reply_of(script, turn):
+    reply = script(turn)
+    return await reply if inspect.isawaitable(reply) else reply
+
+
+def _written_bytes(reply):
+    arguments = "".join(call.arguments for call in reply.calls)
+    return len((reply.thinking + reply.text + arguments).encode())
+
+
+class MildMeter:
+    """Four bytes make a token, unless the script gave a usage."""
+
+    token_bytes = 4
+
+    def billed(self, turn, reply):
+        output = -(-_written_bytes(reply) // self.token_bytes)
+        if reply.stop == "length":
+            output = turn.request.output_cap
+        uncached = -(-len(turn.exchange.body) // self.token_bytes)
+        return replace(reply, usage=reply.usage or Usage(uncached_input=uncached, output=output))
+
+
+class HostileMeter:
+    """The dearest provider that keeps to the conditions of the promise.
+
+    - Every reply is padded to fill its output cap, at a token for each byte.
+    - A first request costs the hidden prompt, and a token for each byte of its body.
+    - A request that extends an answered one costs all that was billed for that one, its reply
+      included, and a token for each byte that is new.
+    - Nothing is read from the cache. All input is written to it, which is the dearest rate.
+    """
+
+    token_bytes = 1
+
+    def __init__(self, hidden_tokens):
+        self._hidden_tokens = hidden_tokens
+        self._answered = {}  # by `_identity`: the tokens billed, and the body's length
+
+    def billed(self, turn, reply):
+        output = turn.request.output_cap
+        if wire.API_BY_PATH[turn.exchange.path] == wire.RESPONSES and reply.stop == "clean":
+            output -= 1  # in this format, a reply that reaches its cap is taken to be cut off
+        fields = decode(turn.exchange.body)
+        items = fields.get("messages") or fields["input"]
+        usage = Usage(cache_write=self.input_tokens(turn, items), output=output)
+        self._answered[_identity(turn, items)] = (usage.tokens, len(turn.exchange.body))
+        padding = "." * (output - _written_bytes(reply))
+        return replace(reply, text=reply.text + padding, usage=usage)
+
+    def input_tokens(self, turn, items):
+        body_bytes = len(turn.exchange.body)
+        for start, reply_bytes in reversed(list(_replies(items))):
+            if answered := self._answered.get(_identity(turn, items[:start])):
+                counted_tokens, counted_bytes = answered
+                return counted_tokens + body_bytes - counted_bytes - reply_bytes
+        return self._hidden_tokens + body_bytes
+
+
+def _identity(turn, items):
+    """What a request has in common with the start of every request that extends it."""
+    return encode([turn.request.model, turn.request.system, turn.request.tools, items])
+
+
+def _replies(items):
+    """Where each reply starts among a request's items, and its bytes, commas included."""
+
+    def is_reply(item):
+        return item.get("role") == "assistant" or item.get("type") in ("reasoning", "function_call")
+
+    start = 0
+    for replied, group in groupby(items, is_reply):
+        sizes = [len(encode(item)) + 1 for item in group]
+        if replied:
+            yield start, sum(sizes)
+        start += len(sizes)
+
+
 class Provider:
     def __init__(self):
         self.script = lambda turn: say("done")
+        self.meter = MildMeter()
         self.turns = []
         self.bill = []  # a Usage for each reply
         self.rejected = []
@@ -106,28 +192,24 @@ class Provider:
         self._heard.unpark_all()
         self.in_flight += 1
         try:
-            reply = self.script(turn)
-            reply = await reply if inspect.isawaitable(reply) else reply
+            reply = await reply_of(self.script, turn)
         finally:
             self.in_flight -= 1
         if reply is not None:
             reply = self._metered(turn, reply)
             self.bill.append(reply.usage)
-            turn.billed = reply.usage.tokens
+            turn.usage = reply.usage
             await exchange.events(wire.render(api, reply))
 
     def _metered(self, turn, reply):
-        """Four bytes make a token."""
         if turn.closing and reply.calls:
             reply = say(f"closing words of {turn.task}")
-        cap = turn.request.output_cap
-        written = reply.thinking + reply.text + "".join(call.arguments for call in reply.calls)
-        output = -(-len(written.encode()) // 4)
-        if output > cap:
+        cap_bytes = turn.request.output_cap * self.meter.token_bytes
+        if _written_bytes(reply) > cap_bytes:
             self.cut_off += 1
-            reply, output = say(reply.text[: cap * 4], stop="length"), cap
-        usage = reply.usage or Usage(uncached_input=-(-len(turn.exchange.body) // 4), output=output)
-        return replace(reply, usage=usage, piece_chars=max(reply.piece_chars, len(written) // 8))
+            reply = say(reply.text[:cap_bytes], stop="length")
+        reply = self.meter.billed(turn, reply)
+        return replace(reply, piece_chars=max(reply.piece_chars, _written_bytes(reply) // 8))
 
 
 def fan_out(helpers, steps, **arguments):
