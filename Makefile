@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint test-real-model simulate fuzz soak bench schema
+.PHONY: demo test lint test-upgrade test-real-model simulate fuzz soak bench schema
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -20,6 +20,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It installs an earlier commit from git into .cache/, once.
+test-upgrade: $(READY)
+	$(BIN)/pytest tests/upgrade -o faulthandler_timeout=900
 
 # MODEL is a GGUF file or the address of a llama.cpp server. Without it, the first test waits for a
 # download, which may take longer than the suite allows a test.
