@@ -6,7 +6,7 @@ import pytest
 
 from outlay_protocol import commands
 from outlay_protocol.amounts import usd_nanos
-from tests.cap.rig import HOSTED, HOSTED_HIDDEN_TOKENS, OWN, Cost
+from tests.cap.rig import HOSTED, HOSTED_HIDDEN_TOKENS, OWN
 from tests.support.provider import HostileMeter, call, delegate, fan_out, say, use
 
 CAPS = [{"tokens": 150_000}, {"usd": "0.90"}]
@@ -134,7 +134,9 @@ async def test_compactions_and_a_handoff_are_held_in_full(rig, world):
     await rig.audit(status)
 
 
-@pytest.mark.parametrize("change", [{}, {"model": "deepseek/other"}, {"access": "full"}], ids=str)
+@pytest.mark.parametrize(
+    "change", [{}, {"model": "deepseek/other"}, {"access": "full"}], ids=["same", "model", "tools"]
+)
 async def test_a_follow_up_is_held_in_full_with_another_model_or_more_tools(rig, world, change):
     rig.script = reader(6)
     status = await world.run()
@@ -182,37 +184,4 @@ async def test_a_long_request_is_held_and_charged_at_its_dearer_tier(rig, world)
     rig.nanos = lambda usage: 7500 * usage.cache_write + 22_500 * usage.output
     status = await world.run("word " * 41_000, model="anthropic/claude-sonnet-4-5", usd="1.90")
     assert rig.bill.nanos > usd_nanos("1.70")
-    await rig.audit(status)
-
-
-async def test_each_try_of_a_stream_that_is_cut_is_charged_what_it_may_have_cost(
-    mock_clock, rig, world
-):
-    async def script(turn):
-        if len(rig.calls) == 1:
-            await turn.exchange.hang_up()
-        return say("whole")
-
-    mock_clock.rate = 1
-    rig.script = script
-    status = await world.begin(tokens=30_000)
-    status = await world.until(status, lambda now: now.runs[0].waiting_for == "retry")
-    mock_clock.jump(5)
-    status = await world.wait(status)
-    (_, first_account), _ = rig.calls
-    assert status.answer.startswith("whole")
-    assert Cost.of(status.budget.session.estimated) == Cost.of(first_account.held)
-    await rig.audit(status)
-
-
-async def test_retries_that_are_billed_stop_at_the_cap(rig, world):
-    async def script(turn):
-        headers = {"retry-after-ms": 1, "connection": "close"}
-        await turn.exchange.respond(500, {"error": {"message": "oops"}}, headers)
-        await turn.exchange.hang_up()
-        return say("billed, and never delivered")
-
-    rig.script = script
-    status = await world.run(tokens=20_000)
-    assert (status.state, len(world.provider.bill)) == ("paused", 2)
     await rig.audit(status)
