@@ -1,3 +1,3 @@
 """What Outlay's clients and its daemon share: wire types, framing, amounts and paths."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -6,10 +6,9 @@ import subprocess
 import time
 from contextlib import ExitStack
 
-from tests.upgrade import release
-
 from outlay_protocol import commands
 from tests.benchmarks.rig import elapsed_ms, report, rig, simulated_provider
+from tests.upgrade import release
 
 COMMANDS = 20
 ROUNDS = 7

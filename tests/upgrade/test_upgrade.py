@@ -61,7 +61,7 @@ async def outlay(world, *arguments):
 async def interpreter_of_daemon(world):
     pid = (await world.call(commands.GetDaemonStatus())).pid
     listed = await trio.run_process(["ps", "-ww", "-o", "args=", str(pid)], capture_stdout=True)
-    return Path(listed.stdout.decode().partition(" -m outlayd")[0])
+    return Path(listed.stdout.decode().partition("/bin/python")[0], "bin/python")
 
 
 def live_helpers(status):

@@ -26,8 +26,10 @@ class Findings(NamedTuple):
 
 
 class _Listing(NamedTuple):
+    name: bytes  # from the root, which is quicker to look up
     identity: tuple[int, int]  # the folder's inode, and the time of its last change
     sure_before_ns: int  # every change before this time is in the listing
+    is_unsure: bool  # a later change could bear the time that the folder already has
     folders: tuple[str, ...]
     notable: tuple[str, ...]
 
@@ -38,10 +40,14 @@ class Survey:
         self._is_notable = is_notable
         self._folders_max = folders_max
         self._listings: dict[str, _Listing] = {}
+        self._findings: Findings | None = None
 
     def take(self) -> Findings:
         """Outer folders first. This blocks."""
         earlier = self._listings
+        outdated = self._outdated()
+        if self._findings and not outdated and not self._findings.closed:
+            return self._findings
         listings: dict[str, _Listing] = {}
         notable: list[str] = []
         closed = []
@@ -49,15 +55,10 @@ class Survey:
         for folder in queue:
             if len(listings) >= self._folders_max:
                 break
+            listing = earlier.get(folder)
             try:
-                status = os.lstat(folder)
-                listing = earlier.get(folder)
-                if (
-                    listing is None
-                    or listing.identity != (status.st_ino, status.st_ctime_ns)
-                    or status.st_ctime_ns >= listing.sure_before_ns
-                ):
-                    listing = self._list(folder, status, listing)
+                if listing is None or folder in outdated:
+                    listing = self._list(folder, listing)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError:
@@ -67,9 +68,28 @@ class Survey:
             queue += listing.folders
             notable += listing.notable
         self._listings = listings
-        return Findings(notable, closed, len(listings) < self._folders_max)
+        self._findings = Findings(notable, closed, len(listings) < self._folders_max)
+        return self._findings
 
-    def _list(self, folder: str, status: os.stat_result, earlier: _Listing | None) -> _Listing:
+    def _outdated(self) -> set[str]:
+        """The folders that may have changed since they were listed."""
+        try:
+            root = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:
+            return {self._root}
+        outdated = set() if self._listings else {self._root}
+        for folder, listing in self._listings.items():
+            try:
+                status = os.stat(listing.name, dir_fd=root, follow_symlinks=False)
+                if (status.st_ino, status.st_ctime_ns) != listing.identity or listing.is_unsure:
+                    outdated.add(folder)
+            except OSError:
+                outdated.add(folder)
+        os.close(root)
+        return outdated
+
+    def _list(self, folder: str, earlier: _Listing | None) -> _Listing:
+        status = os.lstat(folder)
         if not stat.S_ISDIR(status.st_mode):
             raise NotADirectoryError
         if not os.access(folder, os.R_OK | os.X_OK):
@@ -92,7 +112,9 @@ class Survey:
             elif not _is_passed_over(entry, is_git):
                 folders.append(entry.path)
         identity = (status.st_ino, status.st_ctime_ns)
-        return _Listing(identity, sure_before_ns, tuple(folders), tuple(notable))
+        name = os.fsencode(folder.removeprefix(self._root).lstrip("/") or ".")
+        is_unsure = status.st_ctime_ns >= sure_before_ns
+        return _Listing(name, identity, sure_before_ns, is_unsure, tuple(folders), tuple(notable))
 
 
 def _is_passed_over(folder: os.DirEntry[str], is_in_git: bool) -> bool:
