@@ -99,7 +99,8 @@ class Connection:
     hello: Hello
 
     def __init__(self, socket: Socket) -> None:
-        self.socket, self.opened_at = socket, time.monotonic()
+        self.socket = socket
+        self.opened_at = time.monotonic()
         self.farewell: ShuttingDown | None = None
         self._splitter = LineSplitter()
         self.lines: deque[bytes] = deque()
@@ -144,7 +145,9 @@ class _Launch:
 
 class Core:
     def __init__(self, wire: Wire, home: Home, variables: Mapping[str, str], start: bool) -> None:
-        self.home, self._wire, self._start = home, wire, start
+        self.home = home
+        self._wire = wire
+        self._start = start
         texts = ((name, os.fsdecode(value)) for name, value in variables.items())
         self._environment = {name: text for name, text in texts if _is_text(name + text)}
         self._idle: list[Connection] = []
@@ -193,7 +196,8 @@ class Core:
     def lost(self, connection: Connection, *, stale: bool = False) -> None:
         """Returns if it is right to connect again. A stale one had closed while it lay idle."""
         connection.socket.close()
-        now, farewell = time.monotonic(), connection.farewell
+        now = time.monotonic()
+        farewell = connection.farewell
         if farewell and farewell.restarting:
             self._no_start_until = now + RESTART_S
         elif farewell and not stale:
@@ -215,7 +219,8 @@ class Core:
             self.home.make_private()
         except Refusal as refusal:
             raise DaemonUnavailable(refusal.code, refusal.message) from None
-        deadline, started_at = time.monotonic() + START_S, float("-inf")
+        deadline = time.monotonic() + START_S
+        started_at = float("-inf")
         while (now := time.monotonic()) < deadline:
             with suppress(OSError):
                 return await self._open()
@@ -265,12 +270,14 @@ class Stream:
     seq: int
 
     def __init__(self, core: Core, attach: Attach) -> None:
-        self._core, self._attach = core, attach
+        self._core = core
+        self._attach = attach
         self._connection: Connection | None = None
 
     async def open(self) -> None:
         self._connection, attached = await self._core.ask(self._attach)
-        self.status, after = attached.status, self._attach.after
+        self.status = attached.status
+        after = self._attach.after
         self.seq = attached.seq if after is None else after
 
     @property

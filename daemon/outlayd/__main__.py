@@ -16,7 +16,7 @@ if __name__ == "__main__":
         os._exit(0)  # the daemon is then nobody's child, and leaves no zombie
     # structlog imports these if it can, for a console that the daemon lacks: 100 ms and 8 MiB.
     sys.modules["rich"] = None  # type: ignore[assignment]
-    from outlayd.server.process import main
+    from outlayd.process import main
 
     del sys.modules["rich"]
     home = Home(*map(Path, sys.argv[2:4])) if sys.argv[2:] else Home.default()

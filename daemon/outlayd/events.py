@@ -46,19 +46,23 @@ class Feed:
     """One session's events."""
 
     def __init__(self, store: Store, pace: Pace, session: int, name: str) -> None:
-        self._store, self._pace, self._session, self._name = store, pace, session, name
+        self._store = store
+        self._pace = pace
+        self.session = session
+        self.name = name
         self.seq = self.stored = store.last_seq(session)
         self._version = 0  # rises whenever the session's status may have changed
         self._latest: deque[tuple[int, bytes]] = deque(maxlen=LATEST_EVENTS)
         self._for_news = trio.lowlevel.ParkingLot()  # a stored event, or speech
         self._for_change = trio.lowlevel.ParkingLot()  # those, or a change of status
+        self._for_waking = trio.lowlevel.ParkingLot()  # a tree has ended, or needs a person
         self._speaker = ""
         self._speech: list[str] = []  # the reply that the root is now streaming
 
     def emit(self, event: Event) -> None:
         self.seq += 1
         body = msgspec.json.encode(event)
-        self._store.append_event(self._session, self.seq, body)
+        self._store.append_event(self.session, self.seq, body)
         if len(body) > PAGE_BYTES // LATEST_EVENTS:
             self._latest.clear()
         else:
@@ -75,8 +79,17 @@ class Feed:
         if self._for_change:
             self._for_change.unpark_all()
 
+    def wake(self) -> None:
+        """Tell each `wait`, queued prompt and question to look again at what it waits for."""
+        self.changed()
+        self._for_waking.unpark_all()
+
+    async def until_woken(self) -> None:
+        await self._for_waking.park()
+
     def start_speech(self, run: str) -> None:
-        self._speaker, self._speech = run, []
+        self._speaker = run
+        self._speech = []
 
     def speak(self, text: str) -> None:
         self._speech.append(text)
@@ -92,8 +105,11 @@ class Feed:
         send: Callable[[bytes], Awaitable[None]],
     ) -> None:
         """Send each stored event after `after`, for ever; and, given `status`, the live ones."""
-        speech, pieces_sent, offset = self._speech, 0, 0
-        status_version, status_due = -1, 0.0
+        speech = self._speech
+        pieces_sent = 0
+        offset = 0
+        status_version = -1
+        status_due = 0.0
         while True:
             if after < self.stored and (page := self._page(after)):
                 after += len(page)
@@ -103,10 +119,14 @@ class Feed:
                 await self._for_news.park()
                 continue
             if speech is not self._speech:
-                speech, pieces_sent, offset = self._speech, 0, 0
+                speech = self._speech
+                pieces_sent = 0
+                offset = 0
             if pieces_sent < len(speech):
-                text, pieces_sent = "".join(speech[pieces_sent:]), len(speech)
-                delta, offset = TextDelta(self._speaker, offset, text), offset + len(text)
+                text = "".join(speech[pieces_sent:])
+                pieces_sent = len(speech)
+                delta = TextDelta(self._speaker, offset, text)
+                offset = offset + len(text)
                 await send(self._live(delta))
             elif status_version == self._version:
                 await self._for_change.park()
@@ -114,7 +134,8 @@ class Feed:
                 with trio.move_on_at(status_due):
                     await self._for_news.park()
             else:
-                status_version, now = self._version, status()
+                status_version = self._version
+                now = status()
                 status_due = self._pace.next_due(now)
                 await send(self._live(StatusUpdate(now)))
 
@@ -136,14 +157,15 @@ class Feed:
         if self._latest and self._latest[0][0] <= after + 1:
             rows = (row for row in self._latest if after < row[0] <= self.stored)
         else:
-            rows = self._store.events(self._session, after, after + PAGE_EVENTS)
-        page, size = [], 0
+            rows = self._store.events(self.session, after, after + PAGE_EVENTS)
+        page = []
+        size = 0
         for seq, body in rows:
-            page.append(line(EventLine(self._name, seq, Raw(body))))
+            page.append(line(EventLine(self.name, seq, Raw(body))))
             size += len(body)
             if size > PAGE_BYTES:
                 break
         return page
 
     def _live(self, event: Event) -> bytes:
-        return line(EventLine(self._name, None, Raw(msgspec.json.encode(event))))
+        return line(EventLine(self.name, None, Raw(msgspec.json.encode(event))))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")  # in either case
+_PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")  # in either case
 
 
 class Route(NamedTuple):
@@ -18,6 +18,10 @@ class Route(NamedTuple):
     proxy: str | None = None
     ca_file: str | None = None
     ca_folder: str | None = None
+
+
+def is_proxy_variable(name: str) -> bool:
+    return name.lower() in _PROXY_VARIABLES
 
 
 def first_set(names: tuple[str, ...], environment: Mapping[str, str]) -> tuple[str, str] | None:
@@ -36,7 +40,8 @@ def route_to(url: str, environment: Mapping[str, str], *, direct_if_local: bool 
         return found[1] if found else None
 
     parts = urlsplit(url)
-    scheme, host = parts.scheme, parts.hostname or ""
+    scheme = parts.scheme
+    host = parts.hostname or ""
     proxy = setting(f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
     exempt = (setting("no_proxy", "NO_PROXY") or "").replace(",", " ").split()
     if direct_if_local:
@@ -46,7 +51,8 @@ def route_to(url: str, environment: Mapping[str, str], *, direct_if_local: bool 
         proxy = None
     if proxy and "://" not in proxy:
         proxy = f"http://{proxy}"
-    trusted, here = map(setting, ("SSL_CERT_FILE", "SSL_CERT_DIR")), environment.get("PWD", "")
+    trusted = map(setting, ("SSL_CERT_FILE", "SSL_CERT_DIR"))
+    here = environment.get("PWD", "")
     return Route(proxy, *(path and os.path.join(here, path) for path in trusted))
 
 

@@ -172,9 +172,12 @@ def _read(typed: Typed, units: Collection[Unit]) -> _Reading:
     match = re.fullmatch(_AMOUNT, text.lower())
     if not match or len(whole) > _TYPED_CHARS_MAX:
         raise _unreadable(text, units)
-    number, suffix, word = match["number"].strip(), match["suffix"], match["word"] or ""
+    number = match["number"].strip()
+    suffix = match["suffix"]
+    word = match["word"] or ""
     if not re.fullmatch(_GROUPED, number):
-        point, plain = text.replace(",", "."), text.replace(",", "")
+        point = text.replace(",", ".")
+        plain = text.replace(",", "")
         if number.count(",") == 1 and "." not in number:
             raise _refuse(f"{text!r} is ambiguous: write {point} or {plain}")
         raise _unreadable(text, units)
@@ -186,7 +189,8 @@ def _read(typed: Typed, units: Collection[Unit]) -> _Reading:
     elif suffix == "m" and "time" in units:
         if "tokens" in units:
             raise _refuse(f"{text!r} is ambiguous: write {number}min or '{number}m tokens'")
-        unit, suffix = "time", "min"
+        unit = "time"
+        suffix = "min"
     elif suffix:
         unit = "time" if suffix in _SUFFIXES["time"] else "tokens"
     if (unit and suffix not in _SUFFIXES[unit]) or (word and not unit):
@@ -269,7 +273,8 @@ def show(value: int, unit: Unit) -> str:
         case "time":
             if 0 < value < 1000:
                 return f"{value / 1000}s"
-            rest, parts = value // 1000, []
+            rest = value // 1000
+            parts = []
             for suffix, size in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
                 count, rest = divmod(rest, size)
                 if count:

@@ -70,7 +70,8 @@ class LineSplitter:
                     self._partial.clear()
                     yield None
             if number < len(pieces):
-                whole, self._dropping = bytes(self._partial), False
+                whole = bytes(self._partial)
+                self._dropping = False
                 self._partial.clear()
                 if whole.strip():
                     yield whole

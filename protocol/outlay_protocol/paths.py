@@ -26,7 +26,8 @@ class Home(NamedTuple):
             return cls.at(folder)
         import platformdirs
 
-        config, state = platformdirs.user_config_path, platformdirs.user_state_path
+        config = platformdirs.user_config_path
+        state = platformdirs.user_state_path
         return cls(config("outlay") / "config.toml", state("outlay") / "state")
 
     @property

@@ -11,7 +11,9 @@ from outlay_protocol.framing import DaemonLine
 
 
 def generate() -> dict[str, Any]:
-    commands, events, lines = command_table(), event_types(), get_args(DaemonLine)
+    commands = command_table()
+    events = event_types()
+    lines = get_args(DaemonLine)
     kinds = [*commands.values(), *map(result_type, commands.values()), *events, *lines]
     references, definitions = msgspec.json.schema_components(kinds)
     reference = dict(zip(kinds, references, strict=True))

@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import trio
 
 from outlay_protocol.paths import Home
+from outlayd.agent.tools.table import BUILT_IN
 from outlayd.config import SandboxConfig
 from outlayd.tools.base import Context
-from outlayd.tools.table import BUILT_IN
 from outlayd.workspace.workspace import Workspaces
 
 FILES = 50_000

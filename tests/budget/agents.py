@@ -8,7 +8,7 @@ from outlayd.budget.members import (
     RunBudget,
     grant_minimum,
 )
-from outlayd.budget.requests import Call, Close, Denied, Hold, Spawn
+from outlayd.budget.requests import Call, Denied, Hold, MakeClosingCall, Spawn
 from tests.budget.jobs import quote
 from tests.budget.reference import Book, Entry
 
@@ -65,7 +65,7 @@ class Run:
         least = OUTPUT_TOKENS_MIN
         if self.needs_full_output:
             least = OUTPUT_TOKENS
-        elif self.tree.budget.account.finishing and not self.parent:
+        elif self.tree.budget.account.is_finishing and not self.parent:
             least = CLOSING_OUTPUT_TOKENS
         size, opening = self.input_tokens, not self.parent and not self.sent_tokens
         self.world.largest_input = max(self.world.largest_input, size)
@@ -137,7 +137,7 @@ class Run:
             case Denied(why):
                 self.world.seen[f"denied: {why}"] += 1
                 self._answered(brief)
-            case Close():
+            case MakeClosingCall():
                 self.closing = True
                 self.world.later(self.advance)
             case _:

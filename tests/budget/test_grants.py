@@ -49,7 +49,7 @@ def test_a_grant_too_small_for_a_first_and_a_closing_call_is_refused_with_the_mi
     assert session.spawn(root, 4703).outcome == Denied("too_small", needed=4704)
     helper = session.helper(root, 4704)
     session.settle(session.call(helper))
-    assert session.state(session.call(helper)) == "Close"
+    assert session.state(session.call(helper)) == "MakeClosingCall"
     assert session.call(helper, 1400, 2048, closing=True).outcome.output_tokens == 2048
 
 

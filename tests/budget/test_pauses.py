@@ -97,7 +97,7 @@ def test_finish_ends_helpers_without_another_call_if_money_ran_out():
     other, call = session.helper(root), parked_call(session, root, 20_000)
     session.rules.finish(root.tree)
     states = [session.state(one) for one in (call, session.call(other), session.call(root))]
-    assert states == ["Cut", "Cut", "Hold"]
+    assert states == ["NoMoreCalls", "NoMoreCalls", "Hold"]
 
 
 def test_time_runs_once_while_anything_works_and_not_otherwise():

@@ -58,4 +58,4 @@ def test_off_brings_the_presets_limit_back_with_what_was_spent(unit):
     session.spend(root, 1_500_000)
     session.set(getattr(session.account, unit), None)
     call = session.call(root)
-    assert root.tree.parked == {call: [root.tree.account.tokens]}
+    assert session.rules.parked(root.tree) == {call: [root.tree.account.tokens]}

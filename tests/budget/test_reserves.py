@@ -23,7 +23,7 @@ def test_no_helper_can_spend_the_roots_reserve():
     while session.state(call := session.call(helper)) == "Hold":
         session.settle(call)
     session.rules.end(helper)
-    assert session.state(session.call(root, 3000)) == "Close"
+    assert session.state(session.call(root, 3000)) == "MakeClosingCall"
     assert session.call(root, 2400, 2048, closing=True).outcome.output_tokens == 2048
 
 
@@ -90,5 +90,5 @@ def test_time_stops_new_steps_but_spares_closing_calls():
     last = session.call(root)
     session.now_ms = 90_000
     session.settle(last)
-    assert session.state(session.call(root)) == "Close"
+    assert session.state(session.call(root)) == "MakeClosingCall"
     assert session.state(session.call(root, closing=True)) == "Hold"

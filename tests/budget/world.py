@@ -89,7 +89,7 @@ class World:
     def run(self):
         rng = self.rng
         for _ in range(STEPS_MAX):
-            cards = [tree for tree in self.trees if tree.budget.parked]
+            cards = [tree for tree in self.trees if self.rules.parked(tree.budget)]
             if self.to_start and (not self.agenda or rng.random() < 0.5):
                 self.to_start -= 1
                 self.trees.append(Tree(self))
@@ -204,7 +204,7 @@ class World:
         assert holds == self.rules.in_flight <= self.rules.slots, "slots do not add up"
         for tree in self.trees:
             assert tree.budget.working_ms(self.now_ms) == tree.worked_ms, "time does not add up"
-            for request in () if self.agenda else tree.budget.parked:
+            for request in () if self.agenda else self.rules.parked(tree.budget):
                 assert request.blocking(self.now_ms), "a step that fits is still parked"
 
     def check_not_early(self, limits):
@@ -221,7 +221,7 @@ class World:
     def check_at_rest(self):
         for tree in self.trees:
             assert all(run.ending for run in tree.runs), "deadlock"
-            assert not tree.budget.requests, "a request outlived its run"
+            assert not self.rules.undecided(tree.budget), "a request outlived its run"
             self.seen["trees"] += 1
             self.seen[f"root {tree.root.ending}"] += 1
         for book in self.books():

@@ -154,10 +154,6 @@ async def test_a_message_that_comes_while_a_call_is_parked_is_held_for(rig, worl
     await rig.audit(status)
 
 
-@pytest.mark.xfail(
-    strict=True,
-    reason="a reply is held at its output tokens, without the ids and JSON of its calls",
-)
 async def test_the_bytes_that_wrap_a_replys_tool_calls_are_held_for(rig, world):
     class WholeBodyMeter(HostileMeter):
         def input_tokens(self, turn, items):

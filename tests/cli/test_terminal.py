@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from outlay_protocol import commands
-from outlayd.server.handlers import Handlers
+from outlayd.server.handlers.prompts import PromptHandlers
 from tests.support.provider import call, fan_out, say, use
 from tests.support.world import DEADLINE_S, OUTLAY, heed_signals
 
@@ -123,13 +123,13 @@ async def test_it_can_be_left_after_a_card_closed_under_a_half_typed_amount(worl
 async def test_a_queued_prompt_waits_without_asking_and_ends_as_its_own_tree_does(
     world, terminal, monkeypatch, stopped, code
 ):
-    asked, get_status = [], Handlers.get_status
+    asked, get_status = [], PromptHandlers.get_status
 
-    def counted(handlers, command):
+    def counted(handlers, command, client):
         asked.append(command)
-        return get_status(handlers, command)
+        return get_status(handlers, command, client)
 
-    monkeypatch.setattr(Handlers, "get_status", counted)
+    monkeypatch.setattr(PromptHandlers, "get_status", counted)
     world.provider.script = lambda turn: trio.sleep_forever() if turn.task == "go" else say("mine")
     await world.begin()
     await terminal.start("run", "second", "--session", "s_1")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from outlay_protocol.paths import Home
-from outlayd.server.daemon import Daemon
+from outlayd.daemon import Daemon
 from outlayd.workspace import homes
 from tests.confinement.support import put, shell
 from tests.support.provider import call

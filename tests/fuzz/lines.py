@@ -22,6 +22,7 @@ from outlay_protocol.framing import (
     ShuttingDown,
     line,
 )
+from outlayd.drain import Drain
 from outlayd.server import connection
 from tests.fuzz.mutations import split
 
@@ -85,17 +86,11 @@ async def _answers_to_each(connections):
 
 
 async def _answers(chunks):
-    async def answer(handlers, command):
+    async def answer(command, client):
         return Result(command.id, msgspec.Raw(b"{}"))
 
-    daemon = SimpleNamespace(
-        hello=HELLO,
-        stopping=trio.Event(),
-        dispatcher=SimpleNamespace(answer=answer),
-        sessions=SimpleNamespace(live_trees=set(), host=None),
-    )
     socket = Socket(chunks)
-    await connection.Connection(daemon, socket).serve()
+    await connection.Connection(socket, SimpleNamespace(answer=answer), Drain()).serve(HELLO)
     _hello, *answers, rest = socket.sent.split(b"\n")
     assert not rest
     return answers

@@ -9,8 +9,7 @@ from unittest.mock import patch
 
 import msgspec
 
-from outlayd.providers import sse
-from outlayd.providers.formats import assembly
+from outlayd.providers.formats import assembly, sse
 from outlayd.providers.messages import Message, Reply, ToolResult, ToolResults, UserMessage
 from tests.fuzz.mutations import split
 from tests.providers import wire

@@ -15,7 +15,6 @@ from outlay_protocol.commands import REVISION, SCHEMA_ID, command_table
 from outlay_protocol.framing import Hello
 from outlay_protocol.paths import Home
 from outlay_protocol.schema import generate, schema_id
-from outlayd.server.handlers import Handlers
 from tests.protocol.publish import REFERENCE, ROOT, frozen, reference
 from tests.support import fake_daemon
 from tests.support.provider import call, fan_out, say, use
@@ -83,9 +82,10 @@ def test_a_change_that_is_no_addition_is_noticed(damage):
     assert list(breaks(frozen(1), schema))
 
 
-def test_every_command_has_a_handler_and_a_sample_in_its_revision():
+async def test_every_command_has_a_handler_and_a_sample_in_its_revision(world):
+    handlers = world.tasks.listener._dispatcher._handlers
     for tag, kind in command_table().items():
-        assert hasattr(Handlers, tag)
+        assert hasattr(handlers[tag], tag)
         assert tag in {sample["type"] for sample in samples(kind.since)}
 
 

@@ -11,7 +11,7 @@ from outlayd import config
 from outlayd.providers.catalog import BUILT_IN
 from outlayd.providers.keys import key_variables, recover
 from outlayd.providers.models import Model
-from outlayd.providers.prices import Price
+from outlayd.providers.pricing.prices import Price
 from tests.providers.support import CONFIG_PATH, KEY, finder, refusing_address, resolved, trust_of
 
 LOCAL = '[providers.local]\nbase_url = "http://127.0.0.1:1/v1"\n'

@@ -5,7 +5,7 @@ import pytest
 from outlay_protocol.errors import Refusal
 from outlayd.config import Config
 from outlayd.providers import endpoints
-from outlayd.providers.prices import Price
+from outlayd.providers.pricing.prices import Price
 from tests.providers.support import finder, refusing_address, resolved, trust_of
 
 INSTALLED = [{"name": "qwen3:latest"}, {"name": "tiny:1b"}, {"name": "big:1t", "remote_host": "x"}]

@@ -8,11 +8,11 @@ import pytest
 from genai_prices.data import providers
 
 from outlayd.config import UsdPerMillion
-from outlayd.providers import price_lookup
 from outlayd.providers.catalog import BUILT_IN
 from outlayd.providers.messages import Usage
-from outlayd.providers.price_table import look_up
-from outlayd.providers.prices import DAY_S, Period, Price, Rates
+from outlayd.providers.pricing import price_lookup
+from outlayd.providers.pricing.price_table import look_up
+from outlayd.providers.pricing.prices import DAY_S, Period, Price, Rates
 
 NOW_S = int(datetime(2026, 12, 1, tzinfo=UTC).timestamp())
 CURRENT = [(row.price_table, model) for row in BUILT_IN.values() for model in row.models]

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from outlayd.providers import sse
-from outlayd.providers.formats import FORMATS, assembly
+from outlayd.providers.formats import FORMATS, assembly, sse
 from outlayd.providers.messages import Failure, Reply, ToolCall, Usage
 from tests.fuzz.mutations import damaged, mutated, split
 from tests.fuzz.streams import check_usable

@@ -2,8 +2,7 @@ import re
 
 import pytest
 
-from outlayd.providers import sse
-from outlayd.providers.formats import assembly
+from outlayd.providers.formats import assembly, sse
 from outlayd.providers.messages import Failure, ToolCall, Usage
 from tests.providers import wire
 from tests.providers.support import FULL, READ, USAGE, assemble, model_of, outcome_of

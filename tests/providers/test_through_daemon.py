@@ -10,9 +10,9 @@ import pytest
 import trio
 
 from outlay_protocol import events
+from outlayd.metering import retries
 from outlayd.providers.catalog import BUILT_IN
 from outlayd.providers.messages import ToolCall, Usage
-from outlayd.runs import retries
 from tests.providers import wire
 from tests.providers.server import Server
 from tests.providers.support import KEY

@@ -1,7 +1,7 @@
 import pytest
 
 from outlayd.providers.messages import Usage
-from outlayd.providers.prices import Price
+from outlayd.providers.pricing.prices import Price
 from tests.providers import wire
 from tests.providers.support import outcome_of
 from tests.providers.wire import ANTHROPIC, APIS, CHAT, DONE, Scripted, chunk, event

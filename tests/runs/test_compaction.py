@@ -4,8 +4,9 @@ import pytest
 import trio
 
 from outlay_protocol import commands
+from outlayd.conversation import conversation
+from outlayd.metering import retries
 from outlayd.providers.messages import Usage
-from outlayd.runs import conversation, retries
 from tests.support.provider import call, delegate, say, use
 from tests.support.world import PRICE
 

@@ -9,7 +9,7 @@ import trio
 from outlay import Refused
 from outlay_protocol import events
 from outlay_protocol.commands import GetTokenBudgetStatus
-from outlayd.runs import wording
+from outlayd.agent import wording
 from tests.support.provider import call, delegate, fan_out, say, use
 from tests.support.world import PRICE
 

@@ -3,7 +3,7 @@
 import pytest
 
 from outlay_protocol import commands, events
-from outlayd.runs import retries
+from outlayd.metering import retries
 from tests.support.provider import delegate, say
 
 

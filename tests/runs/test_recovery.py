@@ -4,7 +4,8 @@ import pytest
 import trio
 
 from outlay_protocol import commands, events
-from outlayd.runs import retries, wording
+from outlayd.agent import wording
+from outlayd.metering import retries
 from outlayd.store.writer import Writer
 from tests.providers.support import refusing_address
 from tests.support.provider import call, fan_out, say, use

@@ -12,8 +12,8 @@ from outlay import AlreadyAnswered, BadRequest, NotFound, Refused
 from outlay_protocol import commands, events
 from outlay_protocol.amounts import usd_nanos
 from outlayd.providers.messages import Usage
-from outlayd.runs import lifetime
-from outlayd.runs.session import Session
+from outlayd.sessions import lifetime
+from outlayd.sessions.session import Session
 from outlayd.store.writer import Writer
 from tests.support.provider import call, delegate, fan_out, say, use
 
@@ -185,8 +185,8 @@ async def test_an_idle_session_holds_no_memory(world):
     await world.run()
     await world.call(commands.GetDaemonStatus())
     gc.collect()
-    host = world.daemon.sessions.host
-    assert not [one for one in gc.get_objects() if isinstance(one, Session) and one.host is host]
+    store = world.daemon.store
+    assert not [one for one in gc.get_objects() if isinstance(one, Session) and one._store is store]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import trio
 
 from outlay import AlreadyAnswered
 from outlay_protocol import commands, events
-from outlayd.runs import wording
+from outlayd.agent import wording
 from tests.support.provider import call, delegate, say, use
 
 STUBBORN = "(trap '' TERM; exec -a {name} sleep 300) & touch started; wait"
@@ -134,7 +134,7 @@ async def test_narrower_access_on_a_follow_up_holds_though_the_tools_are_still_l
 
 @pytest.mark.parametrize("end", ["stop", "shutdown"])
 async def test_a_grandchild_process_that_ignores_sigterm_is_cleared(world, end, monkeypatch):
-    monkeypatch.setattr("outlayd.server.daemon.COMMANDS_DRAIN_S", 0.1)
+    monkeypatch.setattr("outlayd.daemon.COMMANDS_DRAIN_S", 0.1)
     name = f"stubborn-{world.root.name}"
     world.provider.script = once(call("shell", command=STUBBORN.format(name=name)))
     status = await world.begin(access="full")

@@ -32,10 +32,10 @@ async def firings_by(world, wall_clock, when):
     await wall_clock.set(when)
     with trio.fail_after(30):
         while any(
-            one.next_at <= wall_clock.now() for one in world.daemon.scheduler._records.values()
+            one.next_at <= wall_clock.now() for one in world.tasks.scheduler._records.values()
         ):
             await trio.sleep(0.005)
-    await world.daemon.sessions.host.store.commit()
+    await world.daemon.store.commit()
     found = (await world.call(commands.ListSessions(limit=100))).sessions
     for one in found:
         if one.state == "running" and world.provider.in_flight == 0:

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from outlay_protocol import commands, events
-from outlayd.runs import wording
+from outlayd.agent import wording
 from outlayd.scripts import interpreter
 from tests.providers import wire
 from tests.support.provider import call, say, use

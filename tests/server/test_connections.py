@@ -9,7 +9,7 @@ import trio
 from outlay import DaemonUnavailable, Refused
 from outlay_protocol import commands, events
 from outlay_protocol.framing import COMMAND_BYTES_MAX
-from outlayd.server import connection, daemon, dispatch
+from outlayd.server import connection, dispatch, listener
 from tests.providers import wire
 from tests.support.provider import fan_out, say
 from tests.support.raw import Raw
@@ -83,7 +83,7 @@ async def test_losing_a_client_stops_only_the_tree_that_was_tied_to_it(world):
 
 
 async def test_a_connection_past_the_limit_is_refused_at_once(world, monkeypatch):
-    monkeypatch.setattr(daemon, "CONNECTIONS_MAX", 2)
+    monkeypatch.setattr(listener, "CONNECTIONS_MAX", 2)
     held = [await Raw.connect(world) for _ in range(2)]
     with pytest.raises(DaemonUnavailable, match="already has 2 connections"):
         await world.client.hello()
@@ -194,7 +194,7 @@ async def test_a_client_that_does_not_read_costs_no_memory_and_catches_up(world)
                 tracemalloc.start()
             for _ in range(count // 10):
                 session.feed.emit(events.Noted("x" * 300))
-            await session.host.store.commit()
+            await world.daemon.store.commit()
         released.set()
         assert (await world.wait(status)).answer == "the end"
     kept = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/outlayd/*")])

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from outlay import AlreadyAnswered, AsyncClient, DaemonUnavailable
 from outlay_protocol import commands
-from outlayd.runs import wording
+from outlayd.agent import wording
 from tests.support.provider import call, say, use
 
 USERS = 4

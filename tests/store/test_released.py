@@ -1,5 +1,7 @@
 """What each release stored opens whole, and its work goes on."""
 
+from collections import Counter
+
 import msgspec
 import pytest
 
@@ -60,3 +62,18 @@ async def test_every_kind_of_work_goes_on_and_nothing_is_redone(released, cold):
     assert b"again is done" not in cold.provider.turns[-1].exchange.body
     assert (await cold.run("new")).session not in released["sessions"].values()
     assert cold.provider.rejected == []
+
+
+async def test_every_stored_call_names_its_model_and_the_accounts_that_it_adds_up_to(
+    released, cold
+):
+    await cold.call(commands.Wait(session=released["sessions"]["hang"]))
+    store = cold.daemon.store
+    await store.commit()
+    calls = [call for tree in store.all("trees", dict) for call in store.calls(tree["id"])]
+    assert {call.model for call in calls} == {"local/m"}
+    spent = Counter()
+    for call in calls:
+        spent.update(dict.fromkeys(call.accounts, call.tokens))
+    for id_ in range(1, store.count("accounts") + 1):
+        assert store.require("accounts", id_, dict)["tokens"].get("spent", 0) == spent[id_]

@@ -92,13 +92,13 @@ async def test_damage_that_is_met_later_is_refused_until_the_file_is_restored(co
 
 async def test_a_full_disk_sends_nothing_says_why_and_recovers(wall_clock, world, monkeypatch):
     monkeypatch.setattr(writer, "RETRY_S", 0.01)
-    database = world.daemon.sessions.host.store.writer._database
+    database = world.daemon.store.writer._database
     (world.work / "big").write_text("a line of text\n" * 1500)
 
     async def script(turn):
         if turn.step:
             return say("the end")
-        await world.daemon.sessions.host.store.commit()
+        await world.daemon.store.commit()
         database.pragma("max_page_count", 1)
         return use(call("read_file", path="big"))
 
@@ -116,7 +116,7 @@ async def test_a_full_disk_sends_nothing_says_why_and_recovers(wall_clock, world
     await wall_clock.set(wall_clock.now())  # half a minute passes
     assert (await world.status(status)).budget.tree.used.seconds < 30
 
-    while world.daemon.sessions.host.store.writer.trouble:
+    while world.daemon.store.writer.trouble:
         with contextlib.suppress(apsw.ThreadingViolationError):
             database.pragma("max_page_count", 10**6)
         await trio.sleep(0.01)
@@ -126,7 +126,7 @@ async def test_a_full_disk_sends_nothing_says_why_and_recovers(wall_clock, world
 
 async def test_with_a_full_disk_work_and_the_daemon_can_still_be_stopped(world, monkeypatch):
     monkeypatch.setattr(writer, "RETRY_S", 0.01)
-    store = world.daemon.sessions.host.store
+    store = world.daemon.store
     store.writer._database.pragma("max_page_count", 1)
     with pytest.raises(Refused, match=r"disk is full\. This is done, but"):
         await world.begin("long " * 10_000)
@@ -139,7 +139,7 @@ async def test_with_a_full_disk_work_and_the_daemon_can_still_be_stopped(world, 
 
 
 async def test_a_shutdown_tries_again_after_a_commit_that_failed(world):
-    database = world.daemon.sessions.host.store.writer._database
+    database = world.daemon.store.writer._database
     database.pragma("max_page_count", 1)
     with pytest.raises(Refused, match="disk is full"):
         await world.begin("long " * 10_000)

@@ -11,7 +11,7 @@ from outlay import AsyncClient
 from outlay_protocol import commands
 from outlay_protocol.amounts import usd_nanos
 from outlay_protocol.paths import Home
-from outlayd.server.daemon import Daemon
+from outlayd.daemon import Daemon
 from tests.providers import wire
 
 OUTLAY = str(Path(sys.executable).with_name("outlay"))
@@ -74,7 +74,7 @@ class World:
 
         self.daemon = Daemon(self.home, self.environment | variables)
         self._scope, self._ended = trio.CancelScope(), trio.Event()
-        await self._nursery.start(serve)
+        self.tasks = await self._nursery.start(serve)
 
     async def crash(self):
         """What is not yet committed is lost, as in a kill."""

@@ -5,11 +5,11 @@ from contextlib import ExitStack, closing
 import pytest
 
 from outlay_protocol.paths import Home
+from outlayd.agent.tools.table import BUILT_IN
 from outlayd.config import SandboxConfig
 from outlayd.routes import Route
 from outlayd.tools import access
 from outlayd.tools.base import Context, ToolError
-from outlayd.tools.table import BUILT_IN
 from outlayd.workspace.workspace import Workspaces
 
 

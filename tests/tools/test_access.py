@@ -1,8 +1,8 @@
 import pytest
 
+from outlayd.agent.tools.table import BUILT_IN
 from outlayd.tools.access import offered
 from outlayd.tools.base import ToolError
-from outlayd.tools.table import BUILT_IN
 from outlayd.workspace.person import Question
 
 OUTSIDE = "command outside the sandbox"
@@ -10,7 +10,7 @@ OUTSIDE = "command outside the sandbox"
 
 def test_read_only_offers_only_the_reading_tools():
     names = [name for name, tool in BUILT_IN.items() if offered(tool, "read-only")]
-    assert names == ["read_file", "list_files", "search"]
+    assert names == ["read_file", "list_files", "search", "budget", "delegate", "run_script"]
     assert all(offered(tool, "ask") for tool in BUILT_IN.values())
 
 

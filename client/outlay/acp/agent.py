@@ -99,7 +99,9 @@ class _Agent:
         limits: Json,
         template: commands.StartRun,
     ) -> None:
-        self._client, self._limits, self._template = client, limits, template
+        self._client = client
+        self._limits = limits
+        self._template = template
         self._new_session = partial(Session, peer, client, nursery)
         self._sessions: dict[str, Session] = {}
         self._methods: dict[str, rpc.Handler] = {
@@ -140,7 +142,8 @@ class _Agent:
         status = await self._client.call(commands.GetStatus(session=params.session_id))
         if "\0" in params.cwd or os.path.realpath(params.cwd) != status.directory:
             raise usage(f"{status.session} belongs to {status.directory}")
-        earlier, session = self._sessions.get(status.session), self._new_session(status)
+        earlier = self._sessions.get(status.session)
+        session = self._new_session(status)
         self._keep(session, params, call)
         if earlier:
             await earlier.leave()

@@ -41,8 +41,11 @@ class Approvals:
         updates: Updates,
         cancel_turns: Callable[[], None],
     ) -> None:
-        self._peer, self._client, self._nursery = peer, client, nursery
-        self._updates, self._cancel_turns = updates, cancel_turns
+        self._peer = peer
+        self._client = client
+        self._nursery = nursery
+        self._updates = updates
+        self._cancel_turns = cancel_turns
         self._asked: dict[str, trio.CancelScope] = {}
         self._dismissed: set[str] = set()
 

@@ -24,10 +24,12 @@ def of_diff(unified: str, directory: str) -> Json:
     as_text = {"content": [verbatim(unified, "diff")]}
     if not named or not parts:
         return as_text
-    path, diffs = os.path.join(directory, named[1]), []
+    path = os.path.join(directory, named[1])
+    diffs = []
     for at in range(0, len(parts), 5):
         old_start, old_count, _, new_count, body = parts[at : at + 5]
-        old, new = _side(body, " -"), _side(body, " +")
+        old = _side(body, " -")
+        new = _side(body, " +")
         if (len(old), len(new)) != (int(old_count or 1), int(new_count or 1)):
             return as_text
         before = None if old_start == "0" else text.inert("".join(old))

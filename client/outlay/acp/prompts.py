@@ -66,7 +66,8 @@ def command(blocks: list[Block]) -> Typed | None:
 
 def as_text(blocks: list[Block]) -> str:
     """A mention stays in its sentence. What is attached comes after all the words."""
-    words, attached = [], []
+    words = []
+    attached = []
     for block in blocks:
         match block:
             case Text(text):

@@ -23,8 +23,12 @@ T = TypeVar("T")
 Id = int | str | None
 Json = dict[str, Any]
 
-PARSE_ERROR, INVALID_REQUEST, NO_METHOD = -32700, -32600, -32601
-INVALID_PARAMS, INTERNAL, NOT_FOUND = -32602, -32603, -32002
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+NO_METHOD = -32601
+INVALID_PARAMS = -32602
+INTERNAL = -32603
+NOT_FOUND = -32002
 CANCEL_REQUEST = "$/cancel_request"
 
 LINE_BYTES_MAX = 32 * 2**20  # well above the daemon's, whose refusal can carry the request's id
@@ -76,7 +80,8 @@ class Peer:
     def __init__(self) -> None:
         self._unsent = bytearray()
         self._writing = False
-        self._posted, self._written = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
+        self._posted = trio.lowlevel.ParkingLot()
+        self._written = trio.lowlevel.ParkingLot()
         self._ids = count(1)
         self._asked: dict[Id, trio.MemorySendChannel[Raw]] = {}
         self._calls: dict[Id | UnsetType, Call] = {}
@@ -129,7 +134,9 @@ class Peer:
             while True:
                 if not self._unsent:
                     await self._posted.park()
-                data, self._unsent, self._writing = self._unsent, bytearray(), True
+                data = self._unsent
+                self._unsent = bytearray()
+                self._writing = True
                 await sink.send_all(data)
                 self._writing = False
                 self._written.unpark_all()

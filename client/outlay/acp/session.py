@@ -33,8 +33,10 @@ class Session:
     def __init__(
         self, peer: Peer, client: AsyncClient, nursery: trio.Nursery, status: Status
     ) -> None:
-        self.id, self.client = status.session, client
-        self._peer, self._nursery = peer, nursery
+        self.id = status.session
+        self.client = client
+        self._peer = peer
+        self._nursery = nursery
         self.updates = Updates(status.directory, self.send)
         self.card: str | None = None  # the last pause that the person was shown
         self.unsaid: list[str] = []  # for the next turn, as an editor may show nothing before one
@@ -74,7 +76,8 @@ class Session:
             if turn.failure:
                 raise turn.failure
             status = await self.client.call(command)
-            turn.root, turn.past_pause = status.run, past_pause
+            turn.root = status.run
+            turn.past_pause = past_pause
             if isinstance(command, StartRun):
                 self.updates.own_roots.add(status.run)
             self._approvals.ask_again(self._status)

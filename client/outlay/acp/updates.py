@@ -29,7 +29,8 @@ _QUIET_KINDS = ("read", "search", "think")  # of a helper, whose own row says wh
 
 class Updates:
     def __init__(self, directory: str, send: Callable[[Json], None]) -> None:
-        self._directory, self._send = directory, send
+        self._directory = directory
+        self._send = send
         self.own_roots: set[str | None] = set()  # the editor already shows these prompts
         self._root = ""
         self._prompts = 0
@@ -50,7 +51,9 @@ class Updates:
     def hear(self, event: events.Event) -> None:
         match event:
             case events.TreeStarted(run=run, prompt=prompt):
-                self._root, self._last_reply, self._prompts = run, "", self._prompts + 1
+                self._root = run
+                self._last_reply = ""
+                self._prompts = self._prompts + 1
                 self._has_spoken = False
                 if run not in self.own_roots:
                     self._update("user_message_chunk", content=_words(text.inert(prompt)))
@@ -87,7 +90,8 @@ class Updates:
         self._update_once("current_mode_update", currentModeId=status.budget.preset)
         if not status.runs:
             return
-        root, usd = status.runs[0], status.budget.session.used.usd
+        root = status.runs[0]
+        usd = status.budget.session.used.usd
         if self._prompts == 1 and root.id == self._root:
             self._update_once("session_info_update", title=text.one_line(root.title))
         cost = {} if usd is None else {"cost": {"amount": float(usd), "currency": "USD"}}
@@ -130,7 +134,9 @@ class Updates:
 
     def _reply(self, whole: str) -> None:
         self._show(whole)
-        self._draft, self._shown, self._last_reply = "", "", whole
+        self._draft = ""
+        self._shown = ""
+        self._last_reply = whole
 
     def _show(self, reply: str) -> None:
         """A reply that is begun again goes on where it was, unless its words now differ."""
@@ -146,7 +152,8 @@ class Updates:
 
     def _open(self, call: str, run: str, title: str, kind: str) -> None:
         if call not in self._calls:  # after a restart, a read is announced again
-            self._calls[call], title = run, text.one_line(title)
+            self._calls[call] = run
+            title = text.one_line(title)
             self._update("tool_call", toolCallId=call, title=title, kind=kind, status="in_progress")
 
     def _close(self, call: str, succeeded: bool, fields: Json) -> None:

@@ -22,7 +22,9 @@ INTERRUPTED = 130
 
 class Context:
     def __init__(self, client: Client, options: Namespace) -> None:
-        self.client, self.call, self.options = client, client.call, options
+        self.client = client
+        self.call = client.call
+        self.options = options
 
     @property
     def directory(self) -> str:

@@ -16,7 +16,8 @@ POLL_S = 0.02
 
 
 def daemon(context: Context) -> None:
-    action, home = context.options.action, context.client.home
+    action = context.options.action
+    home = context.client.home
     if action == "install":
         from outlay.cli.service import install
 

@@ -90,7 +90,8 @@ def _named_session(parser: ArgumentParser) -> None:
 
 
 def _shape(parser: ArgumentParser) -> None:
-    parser.epilog, add = AMOUNTS, parser.add_argument
+    parser.epilog = AMOUNTS
+    add = parser.add_argument
     add("--preset", metavar="P", help="quick, normal, deep, unlimited, or one from config.toml")
     add("--time", metavar="T", help="the most working time")
     add("--max-depth", dest="depth", metavar="N", help="how deep helpers may nest")
@@ -145,7 +146,8 @@ _command("runs.attach", "Watch a session live, and answer its cards.", "attach")
 @_command("answers.resume", "Answer a pause.")
 def _resume(parser: ArgumentParser) -> None:
     _session(parser)
-    parser.epilog, add = AMOUNTS, parser.add_mutually_exclusive_group(required=True).add_argument
+    parser.epilog = AMOUNTS
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
     add("--more", metavar="A", help="continue, with this much more of what ran out")
     for choice, words in {
         "continue": "continue, with each limit that ran out raised by its original size",

@@ -9,7 +9,8 @@ from outlay_protocol.status import Approval, Choice, Pause, Raise, Status
 
 Question = Pause | Approval
 
-PIECE_LINES, PIECE_CHARS = 8, 600
+PIECE_LINES = 8
+PIECE_CHARS = 600
 PAUSE_TITLE = "Paused: a limit has run out"
 CHOICES: dict[Choice, str] = {
     "continue": "Continue with more",

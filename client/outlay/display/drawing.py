@@ -61,7 +61,8 @@ def run_lines(rows: list[tuple[str, RunStatus]], width: int) -> list[Text]:
     ]
     name_width = min(max((name.cell_len for name in names), default=0), width // 2 - 2)
     for line, (_, run) in zip(names, rows, strict=True):
-        spend, style = tree.spend(run), run_style(run)
+        spend = tree.spend(run)
+        style = run_style(run)
         line.truncate(max(1, name_width), overflow="ellipsis", pad=True)
         if doing := tree.doing(run):
             line.append(f"  {doing}", style if style == "yellow" else "dim")

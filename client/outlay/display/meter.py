@@ -42,7 +42,8 @@ def gauges(budget: Budget) -> list[Gauge]:
         found.append(_tightest([_dollars(account) for account in accounts]))
     if budget.helpers.limits.tokens is not None:
         found.append(_tokens("for helpers", budget.helpers))
-    used, limits = budget.tree.used, budget.tree.limits
+    used = budget.tree.used
+    limits = budget.tree.limits
     if used.children:
         most = limits.children if isinstance(limits.children, int) else None
         found.append(Gauge("helpers", "count", used.children, most))
@@ -60,7 +61,8 @@ def line(budget: Budget) -> str:
 
 
 def _tokens(label: str, account: AccountStatus) -> Gauge:
-    used, held = account.used.tokens or 0, account.held.tokens or 0
+    used = account.used.tokens or 0
+    held = account.held.tokens or 0
     return Gauge(label, "tokens", used, account.limits.tokens, held)
 
 

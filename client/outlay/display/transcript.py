@@ -23,7 +23,8 @@ def fenced(body: str, language: str = "") -> str:
 
 
 def _message(message: Message) -> str:
-    body, tool = text.inert(message.text), text.one_line(message.tool or "")
+    body = text.inert(message.text)
+    tool = text.one_line(message.tool or "")
     match message.role:
         case "tool_call":
             return f"Call to {tool}:\n\n{fenced(body, 'json')}"

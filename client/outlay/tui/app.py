@@ -66,15 +66,19 @@ class ChatApp(App[None]):
         super().__init__()
         self.chat = chat
         self.register_theme(theme.app_theme())
-        self.theme, self.ansi_theme_dark = "outlay", theme.ansi_theme()
+        self.theme = "outlay"
+        self.ansi_theme_dark = theme.ansi_theme()
         self.console.push_theme(markdown.STYLES)
         self._in_order = asyncio.Lock()
         self._following = self._loading = self._hinting = False
         self._stops_until = 0.0
 
     def compose(self) -> ComposeResult:
-        self._top, self._notice = Static(id="top"), Static(id="notice")
-        self._pane, self._tree, self._card = Pane(), RunTree(), Card()
+        self._top = Static(id="top")
+        self._notice = Static(id="notice")
+        self._pane = Pane()
+        self._tree = RunTree()
+        self._card = Card()
         self._prompt = Prompt("Ask, or / for commands", commands.COMMANDS)
         self._meters = Meters(self.chat.status)
         yield self._top
@@ -115,7 +119,8 @@ class ChatApp(App[None]):
         return picked
 
     def _show_notice(self, notice: RenderableType | None, *, hint: bool = False) -> None:
-        self._notice.display, self._hinting = notice is not None, hint
+        self._notice.display = notice is not None
+        self._hinting = hint
         self._notice.update(notice or "")
 
     def _attempt(
@@ -171,7 +176,8 @@ class ChatApp(App[None]):
             await asyncio.sleep(max(FRAME_S, 2 * (time.monotonic() - began)))
 
     def _draw(self) -> None:
-        chat, status = self.chat, self.chat.status
+        chat = self.chat
+        status = self.chat.status
         if (heading := self._heading()) != self._top.content:
             self._top.update(heading, layout=False)
         self._card.show(chat.questions)
@@ -189,11 +195,14 @@ class ChatApp(App[None]):
 
     def _heading(self) -> Text:
         status = self.chat.status
-        state, style = cards.state(status), drawing.STATE_STYLES[status.state]
+        state = cards.state(status)
+        style = drawing.STATE_STYLES[status.state]
         if not self._following:
-            state, style = "not connected", "red"
+            state = "not connected"
+            style = "red"
         elif status.run is None:
-            state, style = "ready", "dim"
+            state = "ready"
+            style = "dim"
         elif status.state == "running":
             state = f"{state}: {tree.doing(status.runs[0])}"
         access = self.chat.job.template.access
@@ -306,7 +315,9 @@ class ChatApp(App[None]):
 
     def action_escape(self) -> None:
         """Esc also closes things, so one too many must not cancel paid work."""
-        now, stops_until, self._stops_until = time.monotonic(), self._stops_until, 0
+        now = time.monotonic()
+        stops_until = self._stops_until
+        self._stops_until = 0
         if self.focused is not self._prompt:
             self.action_prompt()
         elif not self.chat.working:

@@ -24,7 +24,9 @@ class Fold(NamedTuple):
     last: int = 0
 
 
-LONG_FOLD, RESULT_FOLD, OUTPUT_FOLD = Fold(24), Fold(6), Fold(1, last=6)
+LONG_FOLD = Fold(24)
+RESULT_FOLD = Fold(6)
+OUTPUT_FOLD = Fold(1, last=6)
 
 
 class Block:
@@ -33,17 +35,21 @@ class Block:
     def __init__(
         self, draw: Callable[[], RenderableType], *, tight: bool = False, fold: Fold | None = None
     ) -> None:
-        self.tight, self.fold = tight, fold
+        self.tight = tight
+        self.fold = fold
         self.redraw(draw)
 
     def redraw(self, draw: Callable[[], RenderableType]) -> None:
-        self._draw, self._width = draw, 0
+        self._draw = draw
+        self._width = 0
         self._lines: list[Strip] = []
 
     def lines(self, console: Console, width: int, unfolded: bool) -> list[Strip]:
         if width != self._width:
-            self._width, self._lines = width, strips(console, self._draw(), width)
-        lines, fold = self._lines, self.fold
+            self._width = width
+            self._lines = strips(console, self._draw(), width)
+        lines = self._lines
+        fold = self.fold
         if unfolded or fold is None or (hidden := len(lines) - sum(fold)) <= 1:
             return lines
         more = strips(console, Text(f"  … {hidden:,} more lines (Ctrl+O)", "dim"), width)
@@ -54,14 +60,17 @@ class Speech(Block):
     """A reply as it streams. Only its last Markdown block is drawn again."""
 
     def __init__(self) -> None:
-        self.tight, self.text = False, ""
+        self.tight = False
+        self.text = ""
         self._parts: list[Block] = []
-        self._settled, self._tail = 0, reply("")
+        self._settled = 0
+        self._tail = reply("")
         self._drawn = 0
 
     def lines(self, console: Console, width: int, unfolded: bool) -> list[Strip]:
         if self._drawn != len(self.text):
-            self._drawn, rest = len(self.text), self.text[self._settled :]
+            self._drawn = len(self.text)
+            rest = self.text[self._settled :]
             if cut := settled(rest):
                 self._parts.append(reply(rest[:cut]))
                 self._settled += cut
@@ -113,7 +122,8 @@ def reply(words: str) -> Block:
 def step(state: RunState | None, name: str, summary: str, ended: ToolEnded | None = None) -> Table:
     """A tool call, with its output, error or diff. An export does not tell a call's `state`."""
     head = Text.assemble(text.one_line(name), " ", (text.one_line(summary), "dim"))
-    head.no_wrap, head.overflow = True, "ellipsis"
+    head.no_wrap = True
+    head.overflow = "ellipsis"
     parts = [head]
     if ended and ended.output:
         parts.append(Text(text.inert(ended.output).rstrip(), "red" if ended.error else "dim"))

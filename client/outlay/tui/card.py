@@ -81,13 +81,15 @@ class Card(VerticalGroup):
     class Answered(Message):
         def __init__(self, question: str, command: ResumePause | AnswerApproval) -> None:
             super().__init__()
-            self.question, self.command = question, command
+            self.question = question
+            self.command = command
 
     def __init__(self) -> None:
         super().__init__()
         self.question: cards.Question | None = None
         self.hears_at = 0.0
-        self._body, self._problem = Static(), Static(id="problem")
+        self._body = Static()
+        self._problem = Static(id="problem")
         self._adds = Static(id="adds")
         self._amount = _Amount(
             placeholder="m amount", compact=True, restrict="[ -~]*", select_on_focus=False
@@ -122,7 +124,8 @@ class Card(VerticalGroup):
         title += f" (1 of {len(questions)})" if len(questions) > 1 else ""
         keys = _KEYS_INSIDE if self.has_focus_within else _KEYS_OUTSIDE
         if (title, keys) != (self.border_title, self.border_subtitle):
-            self.border_title, self.border_subtitle = title, keys
+            self.border_title = title
+            self.border_subtitle = keys
         if question == before:
             return
         self._pause.display = self._adds.display = pause
@@ -138,7 +141,8 @@ class Card(VerticalGroup):
         if self.has_focus_within:
             self.screen.set_focus(self.screen.query_one("#prompt"))
         self.display = self.question is not None
-        self.hears_at, self._amount.value = time.monotonic() + cards.DEAF_S, ""
+        self.hears_at = time.monotonic() + cards.DEAF_S
+        self._amount.value = ""
         self.scroll_home(animate=False)
         self.complain("")
 

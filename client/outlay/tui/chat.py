@@ -33,13 +33,16 @@ class Job:
 
 class Chat:
     def __init__(self, client: AsyncClient, job: Job, status: Status) -> None:
-        self.client, self.call, self.job = client, client.call, job
+        self.client = client
+        self.call = client.call
+        self.job = job
         self.changed = asyncio.Event()
         self.default_model: str | None = None
         self.open(status)
 
     def open(self, status: Status) -> None:
-        self.status, self.history = status, History()
+        self.status = status
+        self.history = History()
         self.closed: set[str] = set()  # questions that a status may still list
         self._seq: int | None = None
         self._page_events = PAGE_EVENTS
@@ -92,7 +95,8 @@ class Chat:
                 if history.unread:
                     await self.load_older()
             while history is self.history:
-                self.status, self._seq = stream.status, stream.seq
+                self.status = stream.status
+                self._seq = stream.seq
                 self.changed.set()
                 history.hear(event := await anext(stream))
                 match event:
@@ -101,8 +105,10 @@ class Chat:
 
     async def load_older(self) -> None:
         """Pages grow, as a wide tree can fill many with events that are not shown."""
-        history, last = self.history, self.history.unread
-        after, page = max(0, last - self._page_events), []
+        history = self.history
+        last = self.history.unread
+        after = max(0, last - self._page_events)
+        page = []
         self._page_events = min(2 * self._page_events, PAGE_EVENTS_MAX)
         # A live event follows the stored ones, and ends a page whose last is of an unknown type.
         async with self.client.follow(commands.Attach(session=self.session, after=after)) as stream:

@@ -47,9 +47,13 @@ def _tame(tokens: Iterable[Token]) -> None:
             token.type = "hardbreak"
         elif token.type == "image":
             token.content = f"[image: {token.content}] ({token.attrs['src']})"
-            token.type, token.tag, token.children = "text", "", None
+            token.type = "text"
+            token.tag = ""
+            token.children = None
         elif token.markup == "__":  # far more often `__init__` than bold
-            token.type, token.tag, token.content = "text", "", token.markup
+            token.type = "text"
+            token.tag = ""
+            token.content = token.markup
         elif token.tag == "h1":  # rich would centre it
             token.tag = "h2"
         _tame(token.children or ())

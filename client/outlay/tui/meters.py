@@ -45,7 +45,8 @@ class Meters(Widget):
 
 
 def _cells(status: Status, *, held: bool) -> list[Cell]:
-    gauges, account = meter.gauges(status.budget), status.budget.session
+    gauges = meter.gauges(status.budget)
+    account = status.budget.session
     if status.runs:
         root = status.runs[0]
         gauges.append(Gauge("context", "tokens", root.context_used, root.context_limit))
@@ -78,10 +79,12 @@ def _wrapped(cells: list[Cell], width: int) -> list[list[Cell]]:
 
 def _drawn(row: list[Cell], width: int) -> tuple[Text, Text]:
     """Cells are of one width where they can be, so that they stay put as figures change."""
-    room, widths = width - GAP * (len(row) - 1), [_least(cell) for cell in row]
+    room = width - GAP * (len(row) - 1)
+    widths = [_least(cell) for cell in row]
     while sum(widths) < room and min(widths) < BAR_CELLS_MAX:
         widths[widths.index(min(widths))] += 1
-    figures, bars = [], []
+    figures = []
+    bars = []
     for (words, gauge), cells in zip(row, widths, strict=True):
         figures.append(Text.assemble(words, " " * (cells - len(words))))
         bars.append(drawing.bar(gauge, cells) if gauge else Text(" " * cells))

@@ -33,7 +33,8 @@ class Pane(Widget):
         if self._top:
             at = self._top[0] + prepended - self._prepended
             self._top = (at, self._top[1]) if 0 <= at < len(blocks) else None
-        self._blocks, self._prepended = blocks, prepended
+        self._blocks = blocks
+        self._prepended = prepended
         self._lay_out()
 
     def to_end(self) -> None:
@@ -67,12 +68,14 @@ class Pane(Widget):
         return lines if joined else [Strip([]), *lines]
 
     def _moved(self, place: Place, lines: int) -> Place:
-        at, line = place[0], place[1] + lines
+        at = place[0]
+        line = place[1] + lines
         while line < 0 < at:
             at -= 1
             line += len(self._lines(at))
         while at < len(self._blocks) and line >= (height := len(self._lines(at))):
-            at, line = at + 1, line - height
+            at = at + 1
+            line = line - height
         return at, max(0, line)
 
     def _last_page(self) -> Place:
@@ -92,7 +95,8 @@ class Pane(Widget):
         visible: list[Strip] = []
         while at < len(self._blocks) and len(visible) < height:
             visible += self._lines(at)[line : line + height - len(visible)]
-            at, line = at + 1, 0
+            at = at + 1
+            line = 0
         if self._top:
             below = Text("↓ more below (PgDn)", "blue", justify="right")
             visible[-1:] = strips(self.app.console, below, width)[:1]
@@ -101,7 +105,8 @@ class Pane(Widget):
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        width, style = self.size.width, self.rich_style
+        width = self.size.width
+        style = self.rich_style
         line = self._visible[y] if y < len(self._visible) else Strip([])
         line = line.apply_style(style).adjust_cell_length(width, style)
         if span := self.text_selection and self.text_selection.get_span(y):

@@ -36,7 +36,8 @@ class RunTree(Widget, can_focus=True):
     class Chosen(Message):
         def __init__(self, run: RunStatus, *, stop: bool = False) -> None:
             super().__init__()
-            self.run, self.stop_it = run, stop
+            self.run = run
+            self.stop_it = stop
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,7 +51,8 @@ class RunTree(Widget, can_focus=True):
             return
         chosen = self._rows[self._cursor][1].id if self._rows else None
         grew = len(runs) != len(self._runs)
-        self._runs, self._rows = runs, list(tree.outline(runs))
+        self._runs = runs
+        self._rows = list(tree.outline(runs))
         self._cursor = next((at for at, row in enumerate(self._rows) if row[1].id == chosen), 0)
         live = sum(run.state in ("running", "waiting") for run in runs[1:])
         helpers = text.counted(max(0, len(runs) - 1), "helper")

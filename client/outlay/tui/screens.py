@@ -34,7 +34,8 @@ class Picker(ModalScreen[int | None]):
         super().__init__()
         table = text.table([list(map(text.one_line, row)) for row in rows])
         self._list = OptionList(*map(Text, table.split("\n")))
-        self._list.border_title, self._list.border_subtitle = title, "Enter picks · Esc closes"
+        self._list.border_title = title
+        self._list.border_subtitle = "Enter picks · Esc closes"
         self._list.highlighted = current
 
     def compose(self) -> ComposeResult:
@@ -53,8 +54,11 @@ class HelperScreen(ModalScreen[None]):
 
     def __init__(self, chat: Chat, run: RunStatus) -> None:
         super().__init__()
-        self._chat, self._run = chat, run
-        self._head, self._pane, self._notice = Static(id="head"), Pane(), Static(id="notice")
+        self._chat = chat
+        self._run = run
+        self._head = Static(id="head")
+        self._pane = Pane()
+        self._notice = Static(id="notice")
         self._prompt = Prompt("Message this helper")
         self._blocks: list[Block] = []
 

@@ -4,7 +4,10 @@ from rich.terminal_theme import TerminalTheme
 from textual.color import Color
 from textual.theme import Theme
 
-BACKGROUND, FOREGROUND, SURFACE, LINE = "#16181d", "#d5d9e0", "#1e2128", "#3a404c"
+BACKGROUND = "#16181d"
+FOREGROUND = "#d5d9e0"
+SURFACE = "#1e2128"
+LINE = "#3a404c"
 RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = (
     *("#e08a8a", "#93c28f", "#e0c080"),
     *("#86aee8", "#bfa0e0", "#82c4cc"),

@@ -72,15 +72,20 @@ class Limit(Struct, eq=False, dict=True, omit_defaults=True):
         return self.most - self.spent - self.reserved
 
     def set(self, base: int | None, source: Source) -> None:
-        self.base, self.raised, self.source = base, 0, source
+        self.base = base
+        self.raised = 0
+        self.source = source
 
     def top_up_reserves(self) -> None:
         for reserve in self.reserves:
             reserve.top_up(self)
 
 
-class Account(Struct, eq=False, dict=True, weakref=True, omit_defaults=True, kw_only=True):
-    id: int = 0  # 0 until it is stored
+class Account(
+    Struct, eq=False, dict=True, weakref=True, omit_defaults=True, kw_only=True, tag="session"
+):
+    """A session's, and what every other kind of account has."""
+
     tokens: Limit
     usd: Limit
     unpriced_calls: int = 0
@@ -99,25 +104,33 @@ class Account(Struct, eq=False, dict=True, weakref=True, omit_defaults=True, kw_
             self.unpriced_calls += 1
 
 
-class Pool(Account, kw_only=True):
+class Pool(Account, kw_only=True, tag="pool"):
+    """What all of a session's helpers may spend, and the least and most of one grant."""
+
     floor: int | None = None
     ceiling: int | None = None
 
 
-class TreeAccount(Account, kw_only=True):
+class TreeAccount(Account, kw_only=True, tag="tree"):
+    """One prompt's."""
+
     depth: Limit
     children: Limit
     time: Limit
     preset: str
     policy: Policy
     # What ran out, once the tree is finishing without helpers. Time counts as money.
-    finishing: Literal["shape", "money"] | None = None
+    finishing: Literal["no", "shape", "money"] = "no"
     # What the root's last call left paid for. After a restart it is reserved again at once, before
     # another tree on the session's account can go on and spend it.
     closing: Cost = NOTHING
 
+    @property
+    def is_finishing(self) -> bool:
+        return self.finishing != "no"
 
-class Grant(Account, kw_only=True):
+
+class Grant(Account, kw_only=True, tag="grant"):
     """Its unspent tokens stay earmarked on its funders, from `open` until `close`."""
 
     def __post_init__(self) -> None:
@@ -126,6 +139,7 @@ class Grant(Account, kw_only=True):
 
     def open(self, funders: tuple[Limit, ...]) -> None:
         self._funders = funders
+        self._earmark = 0  # a lost call may have been charged before it had any
         self._redraw()
 
     def close(self) -> None:

@@ -1,12 +1,8 @@
 """Trees and runs as the budget sees them: which accounts pay, and what is kept for the answer."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
 
 from outlayd.budget.accounts import NOTHING, Account, Cost, Grant, Limit, Pool, TreeAccount
-
-if TYPE_CHECKING:
-    from outlayd.budget.requests import Request
 
 OUTPUT_TOKENS_MIN = 256
 CLOSING_OUTPUT_TOKENS = 2048
@@ -32,7 +28,7 @@ class Chain:
 
     __slots__ = ("accounts", "funders", "grant", "limits")
 
-    def __init__(self, accounts: tuple[Account, ...]) -> None:
+    def __init__(self, accounts: list[Account]) -> None:
         self.accounts = accounts
         self.grant = accounts[0] if isinstance(accounts[0], Grant) else None
         # What a grant made from here draws on.
@@ -61,7 +57,8 @@ class Reserve:
 
     def expect(self, quote: Quote | None, input_tokens: int) -> None:
         """Aim for a closing call over this much conversation, or for none."""
-        self._quote, self._input_tokens = quote, input_tokens
+        self._quote = quote
+        self._input_tokens = input_tokens
         self._closing = closing_cost(quote, input_tokens) if quote else NOTHING
         self.count_helpers(0)
 
@@ -99,14 +96,19 @@ class Reserve:
 
 
 class TreeBudget:
-    def __init__(self, account: TreeAccount, session: Account, pool: Pool) -> None:
-        self.account, self.session, self.pool = account, session, pool
+    """The accounts of one prompt. `outer` has any beyond the session's, such as a day's."""
+
+    def __init__(
+        self, account: TreeAccount, session: Account, pool: Pool, outer: Sequence[Account] = ()
+    ) -> None:
+        self.account = account
+        self.session = session
+        self.pool = pool
         account.tokens.replaced_by = (session.tokens, session.usd)
         account.usd.replaced_by = (session.usd,)
-        self.helper_chain = Chain((account, pool, session))
-        self.requests: dict[Request, None] = {}  # all that are undecided
-        self.parked: dict[Request, list[Limit]] = {}  # those that wait for a person, and why
-        self.shown: dict[Limit, int] = {}  # each blocking limit's value, as the card has it
+        self.root_chain = Chain([account, session, *outer])
+        self.helper_chain = Chain([account, pool, session, *outer])
+        self.outermost = self.root_chain.accounts[-1]
         self._working = 0
         self._clocked_ms = 0
 
@@ -121,24 +123,35 @@ class TreeBudget:
 
 
 class RunBudget:
+    """One run's place among the accounts. A root and a helper with a grant keep a reserve."""
+
     __slots__ = ("chain", "children", "depth", "grant", "parent", "reserve", "tree")
 
-    def __init__(self, tree: TreeBudget, parent: "RunBudget | None", grant: Grant | None) -> None:
-        self.tree, self.parent, self.grant = tree, parent, grant
+    def __init__(
+        self,
+        tree: TreeBudget,
+        parent: "RunBudget | None",
+        grant: Grant | None,
+        *,
+        keeps_reserve: bool = True,
+    ) -> None:
+        self.tree = tree
+        self.parent = parent
+        self.grant = grant
         self.children = 0
         self.depth: int = parent.depth + 1 if parent else 0
         self.reserve: Reserve | None = None
         self.chain: Chain
         if parent is None:
-            payers = (tree.account, tree.session)
-            self.chain = Chain(payers)
-            limits = tuple(limit for limit, _ in self.chain.limits)
-            self.reserve = Reserve(limits, tree.account.closing)
+            self.chain = tree.root_chain
+            if keeps_reserve:
+                limits = tuple(limit for limit, _ in self.chain.limits)
+                self.reserve = Reserve(limits, tree.account.closing)
             return
         self.chain = parent.helper_chain
         if grant:
             grant.open(self.chain.funders)
-            self.chain = Chain((grant, *self.chain.accounts))
+            self.chain = Chain([grant, *self.chain.accounts])
             self.reserve = Reserve((grant.tokens,))
         parent.children += 1
         tree.account.depth.spent = max(tree.account.depth.spent, self.depth)

@@ -23,13 +23,13 @@ class Hold(Struct, frozen=True, eq=False):
     output_tokens: int  # the cap to send
 
 
-class Close(Struct, frozen=True):
+class MakeClosingCall(Struct, frozen=True):
     """No more work: make the closing call."""
 
     limits: tuple[Limit, ...]
 
 
-class Cut(Struct, frozen=True):
+class NoMoreCalls(Struct, frozen=True):
     """No more calls: end with the findings so far."""
 
     limits: tuple[Limit, ...]
@@ -48,7 +48,7 @@ class Proceed(Struct, frozen=True):
     pass
 
 
-Outcome = Hold | Close | Cut | RunBudget | Denied | Proceed
+Outcome = Hold | MakeClosingCall | NoMoreCalls | RunBudget | Denied | Proceed
 
 
 class Fits(NamedTuple):
@@ -63,7 +63,7 @@ class Exhausted(NamedTuple):
     pass
 
 
-Verdict = Fits | MustWait | Exhausted | Cut | Denied | Proceed
+Verdict = Fits | MustWait | Exhausted | NoMoreCalls | Denied | Proceed
 
 
 def returning(lane: Lane) -> int:
@@ -117,8 +117,11 @@ class Call(Request):
         opening: bool = False,
     ) -> None:
         super().__init__(run)
-        self.quote, self.input_tokens, self.closing = quote, input_tokens, closing
-        self.output_tokens, self.output_min = output_tokens, min(output_min, output_tokens)
+        self.quote = quote
+        self.input_tokens = input_tokens
+        self.closing = closing
+        self.output_tokens = output_tokens
+        self.output_min = min(output_min, output_tokens)
         # The bound on a conversation's opening call is several times too high, and there is
         # nothing found yet to lose. Counting it twice would turn away budgets that are enough.
         self.keep = NOTHING
@@ -131,7 +134,7 @@ class Call(Request):
     def judge(self, now_ms: int) -> Verdict:
         run = self.run
         if run.parent and run.tree.account.finishing == "money":
-            return Cut(())
+            return NoMoreCalls(())
         if not self.closing and self._time_shortage(now_ms, False)[1] > 0:
             return Exhausted()
         output = self.output_tokens
@@ -156,7 +159,8 @@ class Call(Request):
             yield self._time_shortage(now_ms, in_full)
 
     def _room(self, lane: Lane) -> int:
-        room, reserve = self.run.room(*lane), self.run.reserve
+        room = self.run.room(*lane)
+        reserve = self.run.reserve
         return room - self.keep[lane[0].part] if reserve and lane[0] in reserve.amounts else room
 
     def _largest_output(self, limit: Limit, room: int, most: int) -> int:
@@ -166,7 +170,7 @@ class Call(Request):
         return bisect_right(range(most + 1), room, key=cost) - 1
 
 
-class Work(Request):
+class ToolTime(Request):
     """A script's tool call, which takes only time."""
 
     __slots__ = ()
@@ -204,7 +208,9 @@ class Spawn(Request):
         among: int = 1,
     ) -> None:
         super().__init__(parent)
-        self._tokens, self._minimum, self.catchable = tokens, minimum, catchable
+        self._tokens = tokens
+        self._minimum = minimum
+        self.catchable = catchable
         self._among = among
 
     def lanes(self) -> tuple[Lane, ...]:
@@ -213,7 +219,7 @@ class Spawn(Request):
         return tuple((limit, False) for limit in self.run.helper_chain.funders)
 
     def judge(self, now_ms: int) -> Verdict:
-        if self.run.tree.account.finishing:
+        if self.run.tree.account.is_finishing:
             return Denied("finishing")
         asked = self._range()
         if asked and asked[1] < self._minimum:

@@ -9,24 +9,24 @@ Invariants
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import count
 from typing import Literal, NamedTuple
 
 from outlay_protocol.amounts import Unit
-from outlayd.budget import parking
 from outlayd.budget.accounts import Cost, Limit, new_grant
 from outlayd.budget.members import Quote, RunBudget, TreeBudget
+from outlayd.budget.parking import Parking
 from outlayd.budget.queues import LimitQueues, SlotLine
 from outlayd.budget.requests import (
     Call,
-    Close,
-    Cut,
     Denied,
     Exhausted,
     Fits,
     Hold,
+    MakeClosingCall,
     MustWait,
+    NoMoreCalls,
     Outcome,
     Proceed,
     Request,
@@ -59,17 +59,18 @@ class Rules:
         self.slots = slots
         self.in_flight = 0
         self.now_ms = now_ms
-        self._admitting = True
+        self.is_admitting = True
         self._tickets = count(1)
         self._queues = LimitQueues()
         self._line = SlotLine()
-        self._stirred: deque[Request] = deque()
-        self._parking = parking.Parking()
+        self._to_recheck: deque[Request] = deque()
+        self._parking = Parking()
+        self._undecided: dict[TreeBudget, dict[Request, None]] = {}
 
     def submit(self, request: Request) -> None:
         request.ticket = next(self._tickets)
-        request.run.tree.requests[request] = None
-        self._stirred.append(request)
+        self._undecided.setdefault(request.run.tree, {})[request] = None
+        self._to_recheck.append(request)
         if isinstance(request, Call):
             if request.closing:
                 request.ticket *= -1  # it is paid for, so it goes first
@@ -107,7 +108,7 @@ class Rules:
     def limits_changed(self, trees: Iterable[TreeBudget]) -> None:
         """To be called, after a person sets a limit, with every live tree under it."""
         for tree in trees:
-            tree.shown.clear()
+            self._parking.redraw_card(tree)
             self._limits_changed(tree)
 
     def set_slots(self, slots: int) -> None:
@@ -115,56 +116,63 @@ class Rules:
         self._pump()
 
     def stop_admitting(self) -> None:
-        self._admitting = False
+        self.is_admitting = False
+
+    def undecided(self, tree: TreeBudget) -> Collection[Request]:
+        return self._undecided.get(tree, ())
+
+    def parked(self, tree: TreeBudget) -> Mapping[Request, list[Limit]]:
+        """The requests that wait for a person, each with the limits in its way."""
+        return self._parking.parked(tree)
 
     def waiting_for(self, request: Request) -> Literal["pause", "slot", "budget"]:
-        if request in request.run.tree.parked:
+        if request in self.parked(request.run.tree):
             return "pause"
         return "slot" if request in self._line else "budget"
 
     def raises(self, tree: TreeBudget, more: Mapping[Unit, int]) -> dict[Limit, int]:
         """What Continue would add to each blocking limit."""
-        return parking.raises(tree, more, self.now_ms())
+        return self._parking.raises(tree, more, self.now_ms())
 
     def go_on(self, tree: TreeBudget, raises: Mapping[Limit, int]) -> None:
         """Continue with more."""
         for limit, amount in raises.items():
             limit.raised += amount
             limit.source = "session"
-        for request in list(tree.parked):
+        for request in list(self.parked(tree)):
             self._unpark(request)
         self._limits_changed(tree)
 
     def finish(self, tree: TreeBudget) -> None:
         """Finish without helpers."""
-        self._finish(tree, {limit for limits in tree.parked.values() for limit in limits})
+        self._finish(tree, {limit for limits in self.parked(tree).values() for limit in limits})
         self._pump()
 
     def _limits_changed(self, tree: TreeBudget) -> None:
-        self._stirred.extend(sorted(tree.requests, key=lambda request: request.ticket))
+        self._to_recheck.extend(sorted(self.undecided(tree), key=lambda request: request.ticket))
         self._loosened(tree, (limit for limit, _ in tree.helper_chain.limits), anew=True)
 
     def _loosened(self, tree: TreeBudget, limits: Iterable[Limit], *, anew: bool = False) -> None:
         """Room goes to reserves first, then to those who wait, then to those who are parked."""
         for limit in limits:
             limit.top_up_reserves()
-            self._stirred.extend(self._queues.heads(limit))
-        for request in self._parking.due(tree.session, every=anew):
+            self._to_recheck.extend(self._queues.heads(limit))
+        for request in self._parking.due(tree.outermost, every=anew):
             blocking = request.blocking(self.now_ms())
             if blocking and blocking[0].name != "grant":
                 self._parking.park(request, self.now_ms())
             else:
                 self._unpark(request)
-                self._stirred.append(request)
+                self._to_recheck.append(request)
         self._pump()
 
     def _pump(self) -> None:
         while True:
-            slot_free = self._admitting and self.in_flight < self.slots
-            if self._stirred:
-                request = self._stirred.popleft()
+            slot_free = self.is_admitting and self.in_flight < self.slots
+            if self._to_recheck:
+                request = self._to_recheck.popleft()
                 tree = request.run.tree
-                if request in tree.requests and request not in tree.parked:
+                if request in self.undecided(tree) and request not in self.parked(tree):
                     self._consider(request, has_slot=slot_free and not self._line)
             elif slot_free and self._line:
                 self._consider(self._line.next(), has_slot=True)
@@ -185,14 +193,14 @@ class Rules:
                 self._line.join(request)
             case MustWait(lane):
                 self._line.leave(request)
-                self._stirred.extend(self._queues.join(request, lane))
+                self._to_recheck.extend(self._queues.join(request, lane))
             case Exhausted():
                 self._run_out(request, request.blocking(self.now_ms()))
             case Denied(limit=Limit() as limit):
                 then: Literal["close", "finish"] = "close" if limit.name == "grant" else "finish"
                 self.effects.append(RanOut(request, (limit,), then))
                 self._decide(request, verdict)
-            case Cut() | Denied() | Proceed():
+            case NoMoreCalls() | Denied() | Proceed():
                 self._decide(request, verdict)
 
     def _book(self, call: Call, output_tokens: int) -> Hold:
@@ -210,12 +218,15 @@ class Rules:
         return hold
 
     def _run_out(self, request: Request, limits: list[Limit]) -> None:
-        run, tree = request.run, request.run.tree
+        run = request.run
+        tree = request.run.tree
         can_close = isinstance(request, Call) and not request.closing
         if limits[0].name == "grant":
             grant = (limits[0],)
             self.effects.append(RanOut(request, grant, "close"))
-            self._decide(request, Close(grant) if can_close and run.grant else Cut(grant))
+            self._decide(
+                request, MakeClosingCall(grant) if can_close and run.grant else NoMoreCalls(grant)
+            )
             return
         met = tuple(limits)
         if tree.account.policy == "fail" and isinstance(request, Spawn) and request.catchable:
@@ -228,7 +239,12 @@ class Rules:
             self._parking.park(request, self.now_ms())  # under `fail`, until its run is ended
         elif isinstance(request, Call):
             self._finish(tree, limits)
-            self._decide(request, Close(met) if can_close and not run.parent else Cut(met))
+            self._decide(
+                request,
+                MakeClosingCall(met)
+                if can_close and run.reserve and not run.parent
+                else NoMoreCalls(met),
+            )
         else:
             self._finish(tree, limits)
 
@@ -236,10 +252,10 @@ class Rules:
         account = tree.account
         money = any(limit.name not in ("depth", "children") for limit in limits)
         account.policy = "finish"
-        account.finishing = "money" if money else account.finishing or "shape"
-        for request in list(tree.parked):
+        account.finishing = "money" if money or account.finishing == "money" else "shape"
+        for request in list(self.parked(tree)):
             self._unpark(request)
-        self._stirred.extend(tree.requests)
+        self._to_recheck.extend(self.undecided(tree))
 
     def _unpark(self, request: Request) -> None:
         if self._parking.unpark(request):
@@ -251,10 +267,14 @@ class Rules:
         self.effects.append(Decided(request))
 
     def _remove(self, request: Request) -> None:
-        request.run.tree.requests.pop(request, None)
+        tree = request.run.tree
+        if tree in self._undecided:
+            self._undecided[tree].pop(request, None)
+            if not self._undecided[tree]:
+                del self._undecided[tree]
         self._leave_queues(request)
         self._unpark(request)
 
     def _leave_queues(self, request: Request) -> None:
         self._line.leave(request)
-        self._stirred.extend(self._queues.leave(request))
+        self._to_recheck.extend(self._queues.leave(request))

@@ -28,7 +28,8 @@ class Endpoint(Struct, frozen=True):
 async def find(provider: str, config: Config, trust: Trust) -> Endpoint:
     environment = trust.environment
     config_path = trust.home.config
-    built_in, settings = BUILT_IN.get(provider), config.providers.get(provider)
+    built_in = BUILT_IN.get(provider)
+    settings = config.providers.get(provider)
     if not built_in and not settings:
         known = [*BUILT_IN, *config.providers]
         near = difflib.get_close_matches(provider.lower(), known, n=1)
@@ -42,11 +43,13 @@ async def find(provider: str, config: Config, trust: Trust) -> Endpoint:
     table = f"{config_path}: `providers.{provider}"
     url = _url(provider, settings, environment, f"{table}.base_url`")
     path = quote(url.path.rstrip("/"), _URL_SAFE)
-    host, port = secrets.host_of(url), f":{url.port}" if url.port else ""
+    host = secrets.host_of(url)
+    port = f":{url.port}" if url.port else ""
     base_url = f"{url.scheme}://{f'[{host}]' if ':' in host else host}{port}{path}"
     login = secrets.login_of(url)
     if login:
-        key, source = "", "the user and password in the base URL"
+        key = ""
+        source = "the user and password in the base URL"
         if settings.api_key_env or settings.api_key_command:
             raise Refusal("bad_config", f"{table}` has both a key and a password; keep one")
     else:
@@ -77,7 +80,8 @@ def _url(
         url = urlsplit(text.strip())
         if provider == OLLAMA:
             url = _ollama_url(text.strip())
-        host, _ = secrets.host_of(url), url.port  # reading the port checks it
+        host = secrets.host_of(url)  # reading the port checks it
+        _ = url.port
         if text.strip().isprintable() and re.fullmatch(r"[\w.:%-]+", host):
             return url
     except ValueError:

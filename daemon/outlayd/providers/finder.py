@@ -15,8 +15,8 @@ from outlayd.providers.catalog import BUILT_IN, OLLAMA, dialect_of
 from outlayd.providers.credentials import Credentials
 from outlayd.providers.endpoints import Endpoint
 from outlayd.providers.models import OUTPUT_TOKENS_MIN, OUTPUT_TOKENS_UNKNOWN, SILENCE_MS, Model
-from outlayd.providers.price_lookup import Facts, facts_of
-from outlayd.providers.prices import Price
+from outlayd.providers.pricing.price_lookup import Facts, facts_of
+from outlayd.providers.pricing.prices import Price
 from outlayd.routes import first_set
 from outlayd.workspace.trust import Trust
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from outlayd.config import Api
 from outlayd.providers.catalog import Dialect
-from outlayd.providers.prices import Price
+from outlayd.providers.pricing.prices import Price
 
 OUTPUT_TOKENS_UNKNOWN = 4096
 OUTPUT_TOKENS_MIN = 16  # the Responses API takes no less, and OpenRouter rounds up to it

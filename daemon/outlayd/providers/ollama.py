@@ -13,7 +13,7 @@ from msgspec import Struct
 from outlay_protocol.errors import Refusal
 from outlayd.providers.connections import Broken, Connections, NotSent, target
 from outlayd.providers.endpoints import Endpoint
-from outlayd.providers.prices import Price
+from outlayd.providers.pricing.prices import Price
 
 CONTEXT_TOKENS_LEAST = 4096  # its default on a small machine
 LIST_TIMEOUT_S = 2  # most who wait for it have no Ollama

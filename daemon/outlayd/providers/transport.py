@@ -6,10 +6,9 @@ import trio
 from msgspec import structs
 
 from outlay_protocol import amounts
-from outlayd.providers import errors
 from outlayd.providers.connections import Broken, Connections, NotSent, Response, Target, target
 from outlayd.providers.credentials import Credentials
-from outlayd.providers.formats import FORMATS
+from outlayd.providers.formats import FORMATS, errors
 from outlayd.providers.formats.assembly import Assembly
 from outlayd.providers.messages import Failure, Reply, Usage
 from outlayd.providers.models import Model

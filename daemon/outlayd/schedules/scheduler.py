@@ -15,14 +15,21 @@ from msgspec.structs import replace
 from outlay_protocol.amounts import usd_string
 from outlay_protocol.commands import AddSchedule, StartRun
 from outlay_protocol.errors import Refusal
-from outlay_protocol.status import Amounts, InboxItem, Schedule
+from outlay_protocol.paths import Home
+from outlay_protocol.status import Amounts, Schedule
 from outlayd import clock
-from outlayd.runs import inbox, plans, starting, variables
-from outlayd.runs.records import id_of, name_of, unknown
-from outlayd.runs.sessions import Sessions
-from outlayd.runs.tree import Tree
+from outlayd.agent.tree import Tree
+from outlayd.drain import Drain
+from outlayd.ids import id_of, name_of, unknown
+from outlayd.questions.inbox import Inbox, Sender
 from outlayd.schedules.cron import Cron
 from outlayd.scripts.script import syntax_error
+from outlayd.sessions import plans, variables
+from outlayd.sessions.plans import Planner
+from outlayd.sessions.session import Session
+from outlayd.sessions.sessions import Sessions
+from outlayd.sessions.starting import Starter
+from outlayd.store.store import Store
 
 SCHEDULES_MAX = 1000
 FIRINGS_SHOWN = 3
@@ -47,9 +54,24 @@ class ScheduleRecord(Struct, kw_only=True, omit_defaults=True):
 
 
 class Scheduler:
-    def __init__(self, sessions: Sessions) -> None:
-        self._sessions, self._host = sessions, sessions.host
-        self._records = {one.id: one for one in self._host.store.all("schedules", ScheduleRecord)}
+    def __init__(
+        self,
+        sessions: Sessions,
+        planner: Planner,
+        starter: Starter,
+        inbox: Inbox,
+        drain: Drain,
+        home: Home,
+        store: Store,
+    ) -> None:
+        self._sessions = sessions
+        self._planner = planner
+        self._starter = starter
+        self._inbox = inbox
+        self._drain = drain
+        self._home = home
+        self._store = store
+        self._records = {one.id: one for one in self._store.all("schedules", ScheduleRecord)}
         self._firing = trio.Lock()
         self._nap = trio.CancelScope()
 
@@ -73,7 +95,7 @@ class Scheduler:
         if command.script and (error := await syntax_error(command.script)):
             raise Refusal("bad_request", f"the script cannot run: {error}")
         record.most_tokens, record.most_nanos = (await self._plan_alone(asked, record.start)).most()
-        record.id = self._host.store.next_id("schedule")
+        record.id = self._store.next_id("schedule")
         self._records[record.id] = record
         self._advance(record)
         self._nap.cancel()
@@ -86,18 +108,18 @@ class Scheduler:
         async with self._firing:
             record = self._get(name)
             del self._records[record.id]
-            self._host.store.remove("schedules", record.id)
+            self._store.remove("schedules", record.id)
 
-    async def fire_now(self, name: str) -> Tree:
+    async def fire_now(self, name: str) -> tuple[Session, Tree]:
         async with self._firing:
             record = self._get(name)
-            if self._is_working(record):
+            if self._sessions.is_working(record.last_session):
                 session = name_of("session", record.last_session or 0)
                 raise Refusal("conflict", f"{name} is still working, in {session}")
             return await self._fire(record)
 
     async def run(self) -> None:
-        while not self._host.draining:
+        while not self._drain.begun.is_set():
             for record in list(self._records.values()):
                 if record.next_at is not None and record.next_at <= clock.now():
                     await self._fire_on_time(record)
@@ -113,7 +135,7 @@ class Scheduler:
             if record.id not in self._records:
                 return
             try:
-                if self._is_working(record):
+                if self._sessions.is_working(record.last_session):
                     record.skipped += 1
                 else:
                     await self._fire(record)
@@ -121,22 +143,22 @@ class Scheduler:
                 self._post_refusal(record, refusal)
             except Exception:  # noqa: BLE001 - one schedule must not end the daemon
                 structlog.get_logger().exception("firing failed", schedule=record.id)
-                self._post_refusal(record, Refusal("internal", f"see {self._host.home.log}"))
+                self._post_refusal(record, Refusal("internal", f"see {self._home.log}"))
             self._advance(record)  # from now, so that missed firings merge into this one
 
-    async def _fire(self, record: ScheduleRecord) -> Tree:
-        plan = await plans.make(self._sessions, record.start)
-        tree = starting.start(self._sessions, plan)
+    async def _fire(self, record: ScheduleRecord) -> tuple[Session, Tree]:
+        plan = await self._planner.plan(record.start)
+        session, tree = self._starter.start(plan)
         record.last_session = tree.record.session
         record.most_tokens, record.most_nanos = plan.most()
         self._save(record)
-        return tree
+        return session, tree
 
     async def _plan_alone(self, asked: StartRun, stored: StartRun) -> plans.Plan:
         """A firing has no client, so it must reach the same models with what may be stored."""
-        wanted = await plans.make(self._sessions, asked)
+        wanted = await self._planner.plan(asked)
         try:
-            plan = await plans.make(self._sessions, stored)
+            plan = await self._planner.plan(stored)
             places = {(one.name, one.base_url) for one in plan.models.values()}
             lacking = (m for m in wanted.models.values() if (m.name, m.base_url) not in places)
             if (model := next(lacking, None)) is None:
@@ -150,12 +172,9 @@ class Scheduler:
         raise Refusal(
             "no_key",
             f"a schedule runs without your shell's keys and base URLs, which are never stored. "
-            f"Tell the daemon how to reach {model.name} in {self._host.home.config}:\n"
+            f"Tell the daemon how to reach {model.name} in {self._home.config}:\n"
             f"  [providers.{model.provider}]\n  {line}",
         )
-
-    def _is_working(self, record: ScheduleRecord) -> bool:
-        return any(tree.record.session == record.last_session for tree in self._sessions.live_trees)
 
     def _advance(self, record: ScheduleRecord) -> None:
         record.counted_from = int(clock.now())
@@ -167,7 +186,7 @@ class Scheduler:
         self._save(record)
 
     def _save(self, record: ScheduleRecord) -> None:
-        self._host.store.put("schedules", record.id, None, record)
+        self._store.put("schedules", record.id, None, record)
 
     def _get(self, name: str) -> ScheduleRecord:
         record = self._records.get(id_of("schedule", name))
@@ -177,29 +196,24 @@ class Scheduler:
 
     def _post_refusal(self, record: ScheduleRecord, refusal: Refusal) -> None:
         view = _view(record)
-        item = InboxItem(
-            id="",
-            kind="not_started",
-            session=None,
-            title=view.title,
-            directory=view.directory,
-            text=f"{view.id} could not start: {refusal.message}",
-            command=f"outlay schedule run {view.id}",
-            at=int(clock.now()),
-        )
-        inbox.post(self._host, item, None, record.start.environment)
+        sender = Sender(self._inbox, None, view.title, view.directory, record.start.environment)
+        text = f"{view.id} could not start: {refusal.message}"
+        sender.post_notice("not_started", text, f"outlay schedule run {view.id}")
 
 
 def _view(record: ScheduleRecord) -> Schedule:
     def most(firings: int) -> Amounts:
-        tokens, nanos = record.most_tokens, record.most_nanos
+        tokens = record.most_tokens
+        nanos = record.most_nanos
         usd = None if nanos is None else usd_string(nanos * firings)
         return Amounts(None if tokens is None else tokens * firings, usd)
 
-    coming, daily = [], 0
+    coming = []
+    daily = 0
     with suppress(Refusal):
         times = record.times
-        coming, daily = list(islice(times.after(clock.now()), FIRINGS_SHOWN)), times.daily_max
+        coming = list(islice(times.after(clock.now()), FIRINGS_SHOWN))
+        daily = times.daily_max
     return Schedule(
         id=name_of("schedule", record.id),
         cron=record.cron,

@@ -31,7 +31,9 @@ _DIVERGED = Ended("the script took another path when it was replayed", failed=Tr
 
 class Interpreter:
     def __init__(self, source: str, input: str, journal: Sequence[Settled]) -> None:
-        self._source, self._input, self._journal = source, input, journal
+        self._source = source
+        self._input = input
+        self._journal = journal
         self._busy = threading.Lock()
         self._stack = ExitStack()
         self._pid: int | None = None
@@ -127,12 +129,14 @@ class Interpreter:
             return _DIVERGED  # the last is the mark in journals that did not sort sets
         answer: monty.ExternalResult
         if name in _AWAITED:
-            self._futures[call.number], answer = at.call_id, {"future": ...}
+            self._futures[call.number] = at.call_id
+            answer = {"future": ...}
         elif outcome or name == "log":
             answer = _external(outcome) if outcome else {"return_value": None}
         else:
             return None
-        self._calls, self._call_bytes = self._calls + 1, self._call_bytes + len(text)
+        self._calls = self._calls + 1
+        self._call_bytes = self._call_bytes + len(text)
         return at.resume(answer)
 
     def _deliver(self, at: monty.FutureSnapshot) -> monty.SyncSnapshot | Ended | None:
@@ -190,7 +194,8 @@ def _failure(error: monty.MontyRuntimeError | monty.MontySyntaxError, source: st
     elif text.startswith("TimeoutError: feed"):
         text = f"TimeoutError: a script may use at most {CPU_S} s of CPU time"
     if frames := [frame for frame in error.traceback() if frame.filename == _SCRIPT_FILE]:
-        line, code = frames[-1].line, (frames[-1].source_line or "").strip()[:200]
+        line = frames[-1].line
+        code = (frames[-1].source_line or "").strip()[:200]
         if around := _try_handling_at(line, source):
             text = f"in the `try` of lines {around.lineno} to {around.end_lineno}: {text}"
         else:

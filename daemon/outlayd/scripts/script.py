@@ -39,7 +39,9 @@ async def syntax_error(source: str) -> str | None:
 
 class Script:
     def __init__(self, source: str, input: str, journal: Sequence[Settled]) -> None:
-        self._source, self._input, self._journal = source, input, journal
+        self._source = source
+        self._input = input
+        self._journal = journal
         self._interpreter: Interpreter | None = None
         self._idle = trio.CancelScope()
         self._idle_from = float("inf")
@@ -88,7 +90,8 @@ class Script:
                 await self._give_up_process()
 
     async def _give_up_process(self) -> None:
-        interpreter, self._interpreter = self._interpreter, None
+        interpreter = self._interpreter
+        self._interpreter = None
         if interpreter:
             interpreter.interrupt()
             with trio.CancelScope(shield=True):

@@ -4,82 +4,54 @@ Commands are answered in order, except `wait`, which others may pass. A client t
 holds up only its own connection.
 """
 
-from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 
 from outlay_protocol.commands import Command, Wait
-from outlay_protocol.framing import COMMAND_BYTES_MAX, Error, LineSplitter, ShuttingDown, line
-from outlay_protocol.status import Status
-from outlayd.runs.session import Session
-from outlayd.runs.tree import Tree
+from outlay_protocol.framing import (
+    COMMAND_BYTES_MAX,
+    Error,
+    Hello,
+    LineSplitter,
+    ShuttingDown,
+    line,
+)
+from outlayd.drain import Drain
 from outlayd.server import dispatch
-from outlayd.server.handlers import Handlers
-
-if TYPE_CHECKING:
-    from outlayd.server.daemon import Daemon
+from outlayd.server.client import Client
 
 WAITS_MAX = 1000
 
 
 class Connection:
-    def __init__(self, daemon: "Daemon", stream: trio.SocketStream) -> None:
-        self.daemon, self._stream = daemon, stream
-        self._tied: set[Tree] = set()  # stopped if this connection is lost
-        self._handlers = Handlers(self)
-        self._unsent, self._sending = bytearray(), trio.Lock()
-        self._following: dict[Session, trio.CancelScope] = {}
-        self._to_follow: list[Callable[[], None]] = []
+    def __init__(
+        self, stream: trio.SocketStream, dispatcher: dispatch.Dispatcher, drain: Drain
+    ) -> None:
+        self._stream = stream
+        self._dispatcher = dispatcher
+        self._drain = drain
+        self._client = Client(self._send)
+        self._unsent = bytearray()
+        self._sending = trio.Lock()
         self._waits = 0
 
-    async def serve(self) -> None:
-        await self._send(line(self.daemon.hello))
-        async with trio.open_nursery() as self._nursery:
-            self._nursery.start_soon(self._tell_of_shutdown)
-            with suppress(trio.BrokenResourceError):
-                await self._read()
-            self._nursery.cancel_scope.cancel()
-        if not self.daemon.stopping.is_set():
-            for tree in self._tied:
-                tree.stop(tree.root, reason="its client went away")
-
-    def follow(self, session: Session, after: int, status: Callable[[], Status] | None) -> None:
-        """Send a session's events, starting after the answer to the command in hand."""
-
-        async def send_events() -> None:
-            with scope:
-                await session.feed.follow(after, status, self._send)
-
-        self._unfollow(session)
-        scope = self._following[session] = trio.CancelScope()
-        self._to_follow.append(lambda: self._nursery.start_soon(send_events))
-
-    def leave(self, session: Session) -> None:
-        self._unfollow(session)
-        self.untie(session.trees)
-
-    def tie(self, tree: Tree) -> None:
-        self._tied.add(tree)
-        tree.set_tied(True)
-
-    def untie(self, trees: Iterable[Tree]) -> None:
-        for tree in self._tied.intersection(trees):
-            self._tied.remove(tree)
-            tree.set_tied(False)
-
-    def _unfollow(self, session: Session) -> None:
-        if scope := self._following.pop(session, None):
-            scope.cancel()
-
-    async def _read(self) -> None:
+    async def serve(self, hello: Hello) -> None:
+        await self._send(line(hello))
         lines = LineSplitter(COMMAND_BYTES_MAX)
-        async for data in self._stream:
-            for text in lines.feed(bytes(data)):
-                await self._take(text)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._tell_of_shutdown)
+            with suppress(trio.BrokenResourceError):
+                async for data in self._stream:
+                    for text in lines.feed(bytes(data)):
+                        await self._handle_line(text, nursery)
+            nursery.cancel_scope.cancel()
+        if not self._drain.begun.is_set():
+            self._client.went_away()
 
-    async def _take(self, text: bytes | None) -> None:
+    async def _handle_line(self, text: bytes | None, nursery: trio.Nursery) -> None:
+        """`text` is None for a line that is too long."""
         if text is None:
             too_long = f"a line may have at most {COMMAND_BYTES_MAX // 2**20} MiB"
             await self._send(line(Error(None, "line_too_long", too_long)))
@@ -87,25 +59,26 @@ class Connection:
             await self._send(line(command))
         elif not isinstance(command, Wait):
             await self._answer(command)
-            while self._to_follow:
-                self._to_follow.pop()()
-            self._tied &= self.daemon.sessions.live_trees
+            self._client.answered(nursery)
         elif self._waits >= WAITS_MAX:
             too_many = f"a connection may have at most {WAITS_MAX} waits"
             await self._send(line(Error(command.id, "limit_reached", too_many)))
         else:
             self._waits += 1
-            self._nursery.start_soon(self._answer, command)
+            nursery.start_soon(self._answer_wait, command)
 
     async def _answer(self, command: Command[Any]) -> None:
-        await self._send(line(await self.daemon.dispatcher.answer(self._handlers, command)))
-        self._waits -= isinstance(command, Wait)
+        await self._send(line(await self._dispatcher.answer(command, self._client)))
+
+    async def _answer_wait(self, command: Wait) -> None:
+        await self._answer(command)
+        self._waits -= 1
 
     async def _tell_of_shutdown(self) -> None:
-        await self.daemon.stopping.wait()
-        if not self.daemon.restarting:  # its client is told that the work will go on
-            self.untie(self._tied)
-        await self._send(line(ShuttingDown(self.daemon.restarting)))
+        await self._drain.begun.wait()
+        if not self._drain.is_restart:  # its client is told that the work will go on
+            self._client.untie_all()
+        await self._send(line(ShuttingDown(self._drain.is_restart)))
 
     async def _send(self, data: bytes) -> None:
         """If a `detach` cancels a sender in mid-line, the next one sends the rest."""

@@ -1,6 +1,7 @@
 """From a line to its answer: decode, run the handler, store, reply."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -21,10 +22,11 @@ from outlay_protocol.commands import (
 )
 from outlay_protocol.errors import Refusal
 from outlay_protocol.framing import Error, Result
+from outlay_protocol.paths import Home
 from outlay_protocol.status import Status
-from outlayd.runs.host import Host
-from outlayd.server.handlers import Handlers
+from outlayd.server.client import Client
 from outlayd.store import damage
+from outlayd.store.store import Store
 
 
 class _Head(Struct):
@@ -53,29 +55,35 @@ def decode(line: bytes) -> Command[Any] | Error:
 
 
 class Dispatcher:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, handlers: Sequence[object], home: Home, store: Store) -> None:
+        """Each command's tag is the name of a method of exactly one of the `handlers`."""
+        self._handlers: dict[str, object] = {}
+        for tag in command_table():
+            (self._handlers[tag],) = (one for one in handlers if hasattr(one, tag))
+        self._home = home
+        self._store = store
         self._keys_in_use: dict[str | None, trio.Event] = {}
 
-    async def answer(self, handlers: Handlers, command: Command[Any]) -> Result | Error:
+    async def answer(self, command: Command[Any], client: Client) -> Result | Error:
         try:
             if isinstance(command, Change) and not isinstance(command, Shutdown):
-                return Result(command.id, Raw(await self._change(handlers, command)))
-            data = msgspec.json.encode(await _run(handlers, command))
+                return Result(command.id, Raw(await self._change(command, client)))
+            data = msgspec.json.encode(await self._handle(command, client))
             if isinstance(command, Attach):
-                await self._host.store.commit_unless_stuck()  # its `seq` must survive a crash
+                await self._store.commit_unless_stuck()  # its `seq` must survive a crash
             return Result(command.id, Raw(data))
         except Refusal as refusal:
             return Error(command.id, refusal.code, refusal.message)
         except Exception as error:  # noqa: BLE001 - the top of a task
             structlog.get_logger().exception("command failed", command=tag_of(type(command)))
-            if damaged := damage.found(error, self._host.home.database):
+            if damaged := damage.found(error, self._home.database):
                 return Error(command.id, damaged.code, damaged.message)
-            message = f"internal error ({type(error).__name__}); see {self._host.home.log}"
+            message = f"internal error ({type(error).__name__}); see {self._home.log}"
             return Error(command.id, "internal", message)
 
-    async def _change(self, handlers: Handlers, command: Change[Any]) -> bytes:
-        store, key = self._host.store, command.key
+    async def _change(self, command: Change[Any], client: Client) -> bytes:
+        store = self._store
+        key = command.key
         if store.writer.trouble and not isinstance(command, Stop):  # which must not wait for room
             raise Refusal("storage", store.writer.trouble)
         while key in self._keys_in_use:
@@ -87,7 +95,7 @@ class Dispatcher:
         if key:
             self._keys_in_use[key] = trio.Event()
         try:
-            result = await _run(handlers, command)
+            result = await self._handle(command, client)
             data = msgspec.json.encode(result)
             if key:
                 about = result.session if isinstance(result, Status) else None
@@ -100,9 +108,9 @@ class Dispatcher:
             if key:
                 self._keys_in_use.pop(key).set()
 
-
-async def _run(handlers: Handlers, command: Command[Any]) -> object:
-    return await getattr(handlers, str(tag_of(type(command))))(command)
+    async def _handle(self, command: Command[Any], client: Client) -> object:
+        tag = str(tag_of(type(command)))
+        return await getattr(self._handlers[tag], tag)(command, client)
 
 
 def _digest(command: Change[Any]) -> str:

@@ -1,17 +1,19 @@
 """Numbered migrations. A released one never changes: add the next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import apsw
 
 from outlay_protocol.errors import Refusal
-from outlayd.store import damage
+from outlayd.store import damage, format_3
 
 APPLICATION_ID = 0x4F544C59  # "OTLY"
 
+Migration = str | Callable[[apsw.Connection], None]
+
 # A record is JSON in `body`. Only what a query needs is a column.
-MIGRATIONS: Sequence[str] = (
+MIGRATIONS: Sequence[Migration] = (
     """
     create table counters (name text primary key, last integer not null) without rowid;
     create table accounts (id integer primary key, owner integer, body blob not null);
@@ -59,10 +61,11 @@ MIGRATIONS: Sequence[str] = (
     create table notices (id integer primary key, owner integer, body blob not null);
     create index notices_by_session on notices (owner);
     """,
+    format_3.migrate,
 )
 
 
-def open_database(path: Path, migrations: Sequence[str] = MIGRATIONS) -> apsw.Connection:
+def open_database(path: Path, migrations: Sequence[Migration] = MIGRATIONS) -> apsw.Connection:
     """Open and migrate. A file that is not ours to change is refused untouched."""
     try:
         database = apsw.Connection(str(path))
@@ -84,7 +87,10 @@ def open_database(path: Path, migrations: Sequence[str] = MIGRATIONS) -> apsw.Co
         database.pragma("fullfsync", 1)  # macOS does not otherwise flush the drive
         for number, migration in enumerate(migrations[version:], version + 1):
             with database:
-                database.execute(migration)
+                if isinstance(migration, str):
+                    database.execute(migration)
+                else:
+                    migration(database)
                 database.pragma("application_id", APPLICATION_ID)
                 database.pragma("user_version", number)
     except apsw.Error as error:

@@ -16,7 +16,17 @@ from outlayd.store.migrations import open_database
 from outlayd.store.writer import Statement, Writer
 
 T = TypeVar("T")
-Table = Literal["accounts", "sessions", "trees", "runs", "questions", "schedules", "notices"]
+Table = Literal[
+    "accounts",
+    "sessions",
+    "trees",
+    "runs",
+    "spenders",
+    "notes",
+    "questions",
+    "schedules",
+    "notices",
+]
 KEYS_KEPT_S = 7 * 86_400
 WRITER_CACHE_KIB = 4096  # the pages that a hundred busy trees keep changing
 READER_CACHE_KIB = 512  # every commit empties it
@@ -25,18 +35,26 @@ READER_CACHE_KIB = 512  # every commit empties it
 class CallRow(NamedTuple):
     """While `open`, tokens and nanos are the hold. After that they are the charge."""
 
-    tree: int
+    spender: int
     id: int
-    run: int
+    payer: int
     cause: str
     state: Literal["open", "billed", "estimated"]
     priced: bool
     tokens: int
     nanos: int
+    at: int | None  # when it was booked. One from before format 3 has no time.
+    model: str
+    accounts: list[int]  # that it is booked on, innermost first
     uncached_input: int = 0
     cache_read: int = 0
     cache_write: int = 0
     output: int = 0
+
+
+_CALL_COLUMNS = ", ".join(CallRow._fields)
+_PUT_CALL = f"replace into calls ({_CALL_COLUMNS}) values ({', '.join('?' * len(CallRow._fields))})"
+_ACCOUNTS_AT = CallRow._fields.index("accounts")
 
 
 class Tally(NamedTuple):
@@ -63,7 +81,8 @@ class Store:
         self._reader.pragma("cache_size", -READER_CACHE_KIB)
         self.writer = Writer(self._database)
         self._counters: dict[str, int] = dict(self._read("select name, last from counters"))
-        self.commit, self.commit_unless_stuck = self.writer.commit, self.writer.commit_unless_stuck
+        self.commit = self.writer.commit
+        self.commit_unless_stuck = self.writer.commit_unless_stuck
         self._write = self.writer.write
 
     def close(self) -> None:
@@ -153,9 +172,14 @@ class Store:
         sql = f"select session from recent {where} order by place desc limit ?2"
         return [row[0] for row in self._read(sql, directory, limit)]
 
-    def set_live(self, tree: int, live: bool) -> None:
-        sql = "insert into live_trees values (?)" if live else "delete from live_trees where id = ?"
-        self._write(sql, tree)
+    def set_listed(
+        self, table: Literal["live_trees", "open_spenders"], id_: int, listed: bool
+    ) -> None:
+        """These two lists say what a restart must look at."""
+        if listed:
+            self._write(f"insert or ignore into {table} values (?)", id_)
+        else:
+            self._write(f"delete from {table} where id = ?", id_)
 
     def live_trees(self) -> list[int]:
         return [row[0] for row in self._read("select id from live_trees order by id")]
@@ -169,6 +193,7 @@ class Store:
             f"delete from entries where conversation = -?1 or conversation in ({runs})",
             "delete from events where session = ?1",
             "delete from questions where owner = ?1",
+            "delete from notes where owner = ?1",
             "delete from notices where owner = ?1",
             "delete from recent where session = ?1",
         ):
@@ -181,7 +206,8 @@ class Store:
 
     def entries(self, conversation: int, *, from_last: bytes | None = None) -> list[bytes]:
         """All of them, or from the last one that starts with these bytes."""
-        sql, bodies = "select body from entries where conversation = ? order by id desc", []
+        sql = "select body from entries where conversation = ? order by id desc"
+        bodies = []
         for (body,) in self._read(sql, conversation):
             bodies.append(body)
             if from_last and body.startswith(from_last):
@@ -214,24 +240,35 @@ class Store:
     # Model calls
 
     def put_call(self, call: CallRow) -> None:
-        self._write("replace into calls values (?,?,?,?,?,?,?,?,?,?,?,?)", *call)
+        self._write(_PUT_CALL, *call[:_ACCOUNTS_AT], str(call.accounts), *call[_ACCOUNTS_AT + 1 :])
 
-    def last_call(self, tree: int) -> int:
-        return self._value("select max(id) from calls where tree = ?", tree) or 0
+    def calls(self, spender: int) -> list[CallRow]:
+        return self._calls_where("spender = ?", spender)
 
-    def open_calls(self, tree: int) -> list[CallRow]:
-        rows = self._read("select * from calls where tree = ? and state = 'open'", tree)
-        return [CallRow(*row) for row in rows]
+    def open_calls(self) -> list[CallRow]:
+        return self._calls_where("spender in open_spenders and state = 'open'")
 
-    def tallies(self, tree: int) -> Iterator[tuple[int, str, Tally]]:
-        """The settled calls of each run and cause."""
+    def _calls_where(self, condition: str, *values: Any) -> list[CallRow]:
+        rows = self._read(f"select {_CALL_COLUMNS} from calls where {condition}", *values)
+        return [CallRow(*row)._replace(accounts=decode(row[_ACCOUNTS_AT])) for row in rows]
+
+    def last_call(self, spender: int) -> int:
+        return self._value("select max(id) from calls where spender = ?", spender) or 0
+
+    def spent_by_payer(self, spender: int) -> dict[int, tuple[int, int]]:
+        """Tokens and nanodollars. A call that is still open counts at its hold."""
+        sql = "select payer, sum(tokens), sum(nanos) from calls where spender = ? group by payer"
+        return {payer: (tokens, nanos) for payer, tokens, nanos in self._read(sql, spender)}
+
+    def tallies(self, spender: int) -> Iterator[tuple[int, str, Tally]]:
+        """The settled calls of each payer and cause."""
         sql = """
-            select run, cause, count(*), sum(tokens), sum(nanos), sum(tokens and not priced),
+            select payer, cause, count(*), sum(tokens), sum(nanos), sum(tokens and not priced),
                 sum(uncached_input), sum(cache_read), sum(cache_write), sum(output),
                 sum(tokens * (state = 'estimated')), sum(nanos * (state = 'estimated'))
-            from calls where tree = ? and state != 'open' group by run, cause order by min(id)
+            from calls where spender = ? and state != 'open' group by payer, cause order by min(id)
         """
-        return ((run, cause, Tally(*sums)) for run, cause, *sums in self._read(sql, tree))
+        return ((payer, cause, Tally(*sums)) for payer, cause, *sums in self._read(sql, spender))
 
 
 def _upsert(table: Table, id_: int, owner: int | None, record: object) -> Statement:

@@ -155,7 +155,8 @@ class Writer:
 
 async def _in_thread(work: Callable[[], object]) -> None:
     """It cannot be cancelled, and unlike `trio.to_thread` it never queues behind tools."""
-    token, task = trio.lowlevel.current_trio_token(), trio.lowlevel.current_task()
+    token = trio.lowlevel.current_trio_token()
+    task = trio.lowlevel.current_task()
     wake = partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
     trio.lowlevel.start_thread_soon(work, wake)
     await trio.lowlevel.wait_task_rescheduled(lambda cancel: trio.lowlevel.Abort.FAILED)

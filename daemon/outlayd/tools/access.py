@@ -8,7 +8,7 @@ import trio
 
 from outlay_protocol.status import Access
 from outlayd.tools import paths, shell, write
-from outlayd.tools.base import Context, Tool, ToolError, cut_output, printable
+from outlayd.tools.base import Context, ToolError, ToolOf, cut_output, printable
 from outlayd.tools.oversight import DIFF_BYTES_MAX, RUNS_UNASKED
 from outlayd.workspace import masks
 from outlayd.workspace.guards import kind_of_allowing
@@ -16,11 +16,11 @@ from outlayd.workspace.paths import within
 from outlayd.workspace.person import Question
 
 
-def offered(tool: Tool, access: Access) -> bool:
-    return tool.effect == "read" or access != "read-only"
+def offered(tool: ToolOf[Any, Any], access: Access) -> bool:
+    return tool.effect not in ("write", "command") or access != "read-only"
 
 
-async def questions(tool: Tool, context: Context, arguments: Any) -> list[Question]:
+async def questions(tool: ToolOf[Any, Any], context: Context, arguments: Any) -> list[Question]:
     """What must be allowed before the call. Raises ToolError for one that would fail anyway."""
     access = context.workspace.access
     if not offered(tool, access):

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -10,7 +10,8 @@ from msgspec import Raw, Struct
 from outlayd.workspace.person import Person
 from outlayd.workspace.workspace import Workspace
 
-Effect = Literal["read", "write", "command"]
+# A `report` only tells of the run itself. A `helper` starts one, and a `script` calls other tools.
+Effect = Literal["read", "write", "command", "report", "helper", "script"]
 
 OUTPUT_BYTES_MAX = 24_000  # a result is paid for again on every later call of its conversation
 EXACT_BYTES_MAX = 8_000_000
@@ -26,6 +27,9 @@ class Output(Struct, frozen=True):
     seen: tuple[str, str] | None = None  # a file's real path, and a stamp of how it now stands
     changed: str | None = None  # the path that was written, relative to the directory
     diff: str | None = None  # bounded, for clients to show
+    bare: str | None = None  # the result alone, where `text` has more for the model
+    is_json: bool = False  # a script gets it parsed
+    ran_out: bool = False  # the error is a limit's
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,14 +56,23 @@ class Context:
         return "" if self.exact else remark
 
 
-@dataclass(frozen=True, slots=True)
-class Tool:
+C_contra = TypeVar("C_contra", bound=Context, contravariant=True)
+R_co = TypeVar("R_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class ToolOf(Generic[C_contra, R_co]):
+    """A row of the table of tools, by the context that it needs and what it returns."""
+
     name: str
     description: str
     parameters: Raw  # a JSON Schema
     effect: Effect
     parse: Callable[[str], Any]  # the model's JSON text to arguments; raises ToolError
-    run: Callable[[Context, Any], Awaitable[Output]]  # raises ToolError
+    run: Callable[[C_contra, Any], Awaitable[R_co]]  # raises ToolError
+
+
+Tool = ToolOf[Context, Output]  # one that needs only a workspace
 
 
 def _schema_of(arguments: type[Struct]) -> Raw:

@@ -35,7 +35,8 @@ def encode(model: Model, message: Message) -> list[object]:
             {"role": "user", "content": [_text(encoding.with_note(message.text, message.note))]}
         ]
     if isinstance(message, Reply):
-        role, content = "assistant", _assistant(model, message)
+        role = "assistant"
+        content = _assistant(model, message)
     else:
         role = "user"
         content = [

@@ -13,12 +13,12 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Raw
 
-from outlayd.providers import errors
+from outlayd.providers.formats import errors
 from outlayd.providers.formats.encoding import to_json, well_formed
+from outlayd.providers.formats.sse import EventSplitter, EventTooLarge
+from outlayd.providers.formats.usage import Tally
 from outlayd.providers.messages import Failure, Reply, ToolCall, Usage
 from outlayd.providers.models import Model
-from outlayd.providers.sse import EventSplitter, EventTooLarge
-from outlayd.providers.usage import Tally
 
 T = TypeVar("T")
 Stop = Literal["clean", "length", "refused"]
@@ -164,10 +164,12 @@ class Assembly(ABC):
             self.size += len(text)
 
     def _fail(self, error: object) -> None:
-        self._error, self.done = error, True
+        self._error = error
+        self.done = True
 
     def _end_marker(self) -> None:
         self.done = True
 
     def _give_up(self, fault: str) -> None:
-        self._fault, self.done = fault, True
+        self._fault = fault
+        self.done = True

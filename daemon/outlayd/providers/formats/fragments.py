@@ -46,7 +46,8 @@ class FragmentedCalls:
         """Gives how many characters the calls grew by."""
         function = fragment.function or _Function()
         call_id = "" if fragment.id is None else str(fragment.id)
-        name, piece = function.name or "", arguments_text(function.arguments)
+        name = function.name or ""
+        piece = arguments_text(function.arguments)
         if not (call_id or name or piece or fragment.extra_content):
             return 0
         grown = len(piece)

@@ -163,7 +163,8 @@ class Stream(Assembly):
     def _calls(self) -> Iterable[tuple[str, str, str]]:
         for item in self._items:
             if item.get("type") == "function_call":
-                call_id, name = str(item.get("call_id") or ""), str(item.get("name") or "")
+                call_id = str(item.get("call_id") or "")
+                name = str(item.get("name") or "")
                 yield call_id, name, arguments_text(item.get("arguments"))
 
     def _native(self, calls: tuple[ToolCall, ...]) -> dict[str, object] | None:

@@ -37,10 +37,13 @@ class _Handler(BaseHTTPRequestHandler):
             }
             for index, (name, arguments) in enumerate(calls)
         ]
-        cap, written = request["max_tokens"], _tokens(words + json.dumps(tool_calls))
+        cap = request["max_tokens"]
+        written = _tokens(words + json.dumps(tool_calls))
         finish = "tool_calls" if calls else "stop"
         if written > cap:
-            words, tool_calls, finish = words[: cap * 4], [], "length"
+            words = words[: cap * 4]
+            tool_calls = []
+            finish = "length"
         usage = {
             "prompt_tokens": _tokens(body),
             "completion_tokens": min(cap, written + REASONING_TOKENS),

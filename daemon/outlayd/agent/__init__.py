@@ -1,0 +1,1 @@
+"""Runs and their trees: the agent loop, helpers, tools and all that a model is told."""

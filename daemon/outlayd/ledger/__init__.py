@@ -1,1 +1,0 @@
-"""The only code that changes accounts: the budget rules, with a disk and a scheduler round them."""

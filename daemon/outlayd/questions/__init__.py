@@ -1,0 +1,1 @@
+"""What a person is asked and told: approvals, notes, the inbox and the notifier."""

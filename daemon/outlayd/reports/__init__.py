@@ -1,0 +1,1 @@
+"""What clients read: status, receipts, exports and lists. Nothing here changes anything."""

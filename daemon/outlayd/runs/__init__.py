@@ -1,1 +1,0 @@
-"""Sessions, trees and runs: the agent loop, delegation, pauses and approvals."""

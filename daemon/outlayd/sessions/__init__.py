@@ -1,0 +1,1 @@
+"""Sessions: creating, prompting, steering, forking, deleting and recovering them."""
