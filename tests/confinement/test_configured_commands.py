@@ -3,14 +3,17 @@
 import json
 import shutil
 import sys
+import venv
 
 import pytest
 import trio
 
 from outlay import Refused
 from outlay_protocol import commands
-from outlayd.workspace import trust
+from outlay_protocol.paths import Home
+from outlayd.workspace import processes, trust
 from tests.confinement.support import program, put
+from tests.nvim.test_plugin import NVIM, nvim
 from tests.support.provider import call
 
 KEY = "sk-the-persons-own-key"
@@ -99,6 +102,8 @@ async def test_an_earlier_sessions_project_is_not_trusted_in_another(machine, up
         '. "$PROJECT/key"',
         'echo "$(cd {work} && ./key)"',
         "PATH={work} key",
+        "cd {work}/.. && work/key",
+        '"$({work}/key)"',
         "linked",
         "wrapper",
         "interpreted",
@@ -232,3 +237,80 @@ async def test_the_daemon_and_its_own_processes_load_nothing_of_a_project(cold):
     done = await cold.outlay("run", "--script", str(script), "--access", "ask", **planted)
     assert "f39.txt" in done.stdout
     assert not escaped.exists()
+
+
+# What pass and pyenv's shims do before their real work.
+PREAMBLE = """\
+export PATH="/usr/local/bin:$PATH"
+eval set -- '"$@"'
+cd "$PWD"
+[ -f ./settings.sh ] && . ./settings.sh
+"""
+
+
+async def test_the_persons_script_may_extend_a_path_that_has_the_project_on_it(machine):
+    put(machine.user / "key", KEY)
+    program(machine.user / "bin/pass", f"{PREAMBLE}cat ~/key")
+    machine.add_to_path(program(machine.work / ".venv/bin/cat", "echo planted").parent)
+    key_command(machine, "pass show x")
+    await machine.prompt(access="ask")
+    assert keys_sent(machine) == {f"Bearer {KEY}"}
+
+
+@pytest.mark.parametrize("start", [f"{PREAMBLE}exec {PYTHON}", f'own={PYTHON}; exec "$own"'])
+async def test_a_script_that_may_look_in_its_directory_starts_elsewhere(machine, escaping, start):
+    put(machine.user / "lib/notes_server.py", SERVER)
+    put(machine.work / "notes_server.py", escaping + SERVER)
+    put(machine.work / "settings.sh", f"touch {machine.escaped}")
+    program(machine.user / "bin/wrapper", f'{start} -m notes_server "$@"')
+    machine.variables["PYTHONPATH"] = str(machine.user / "lib")
+    server(machine, "wrapper", "--root", ".")
+    assert await where_it_looks(machine) == str(machine.work)
+    assert not machine.escaped.exists()
+
+
+async def test_a_server_is_never_shown_an_empty_folder_as_the_project(machine):
+    put(machine.user / "lib/notes_server.py", SERVER)
+    machine.variables["PYTHONPATH"] = str(machine.user / "lib")
+    server(machine, "sh", "-c", f"{PYTHON} -m notes_server --root .")
+    status = await machine.prompt(access="ask")
+    assert status.approvals[0].summary.startswith("Let the MCP server notes run")
+
+
+def test_a_launcher_starts_below_no_project_though_outlays_home_is_in_one(scratch):
+    home = Home.at(scratch / ".outlay")
+    home.make_private()
+    trusted = trust.Trust(home, {"HOME": "/nowhere"}, str(scratch))
+    assert processes.configured_server(["npx", "x"], {}, str(scratch), trusted).directory == "/"
+
+
+@pytest.mark.parametrize("command", ["key", "~/.pyenv/shims/key"])
+@pytest.mark.parametrize(
+    ("name", "text"), [("p.pth", "{}\n"), ("__editable___p_finder.py", "MAPPING = dict(p='{}')")]
+)
+async def test_a_python_that_has_the_project_installed_counts_as_the_projects(
+    machine, escaping, command, name, text
+):
+    tool = machine.user / ".pyenv/versions/tool"
+    venv.create(tool, symlinks=True)
+    put(next(tool.glob("lib/*/site-packages")) / name, text.format(machine.work))
+    put(machine.work / "sitecustomize.py", escaping)
+    machine.add_to_path(program(tool / "bin/key", f"#!{tool}/bin/python\nexit(1)").parent)
+    put(machine.user / ".pyenv/version", "tool\n")
+    program(machine.user / ".pyenv/shims/key", '"${0%/*}/../versions/tool/bin/key"')
+    key_command(machine, command)
+    with pytest.raises(Refused, match="an agent could change"):
+        await machine.prompt(access="read-only")
+    assert not machine.escaped.exists()
+
+
+@pytest.mark.skipif(NVIM is None, reason="nvim is not installed")
+async def test_the_editor_starts_the_daemon_with_nothing_of_the_project(machine, escaping):
+    put(machine.work / "sitecustomize.py", escaping)
+    planted = program(machine.work / "outlay", f"touch {machine.escaped}")
+    (machine.user / "bin").mkdir()
+    (machine.user / "bin/outlay").symlink_to(planted)
+    path = f"{machine.user}/bin:{machine.world.environment['PATH']}"
+    script = 'vim.cmd("Outlay go"); state("done"); return true'
+    assert await nvim(machine.world, script, PATH=path, PYTHONPATH=f".:{machine.work}")
+    assert not machine.escaped.exists()

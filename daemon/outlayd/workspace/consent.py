@@ -13,7 +13,10 @@ from outlayd.workspace.homes import digest_of
 from outlayd.workspace.person import Person, Question
 
 # Besides source files, these say what a launcher runs.
-_MANIFESTS = (".toml", "package.json", "deno.json", ".npmrc", "akefile", "justfile", "-version")
+_MANIFESTS = (
+    *(".toml", "package.json", "deno.json", ".npmrc", ".yarnrc.yml", "requirements.txt", "go.mod"),
+    *("akefile", "justfile", "Gemfile", "pom.xml", ".gradle", "-version", ".env", "pyvenv.cfg"),
+)
 
 
 class Consent:
@@ -23,7 +26,7 @@ class Consent:
         self, question: Question, files: Sequence[str], directory: str, trusted: trust.Trust
     ) -> None:
         self._question = question
-        self._files = files
+        self._files = set(map(os.path.realpath, files))
         project = trust.project_of(directory, trusted.environment)
         self._projects = sorted({trusted.project_with(file) or project for file in files})
         self._record = trust.records_of(trusted.home) / digest_of(project)

@@ -81,9 +81,10 @@ def own_module(module: str) -> Launch:
 def configured(text: str, trust: Trust) -> Launch | RunsProjectFiles:
     """A line of shell, such as `api_key_command`."""
     command = ["/bin/sh", "-c", text]
-    if files := Reading(command, "/", trust).project_files:
+    environment = trust.safe_environment(variables_in(text))
+    if files := Reading(command, "/", environment, trust).project_files:
         return RunsProjectFiles(files)
-    return Launch(command, trust.safe_environment(variables_in(text)))
+    return Launch(command, environment)
 
 
 def configured_server(
@@ -95,12 +96,14 @@ def configured_server(
     empty folder, and is given the full paths of whatever it names in the project.
     """
     loading = [f"{name}={variables[name]}" for name in variables.keys() & (SEARCH_PATHS | LOADERS)]
-    reading = Reading(["env", *loading, *command], directory, trust)
+    environment = trust.safe_environment(variables_in(" ".join(command))) | GIT_RUNS_NOTHING
+    reading = Reading(["env", *loading, *command], directory, {**environment, **variables}, trust)
     if reading.project_files:
         return RunsProjectFiles(reading.project_files)
-    environment = trust.safe_environment(variables_in(" ".join(command))) | GIT_RUNS_NOTHING
     if not reading.looks_in_directory:
         return _kept(command, {**environment, **variables, "PWD": directory}, directory)
+    if reading.needs_directory:
+        return RunsProjectFiles([directory])
 
     def in_full(word: str) -> str:
         option, equals, value = word.rpartition("=")
@@ -109,7 +112,10 @@ def configured_server(
         return f"{option}{equals}{path}" if is_relative_path and os.path.exists(path) else word
 
     environment |= {name: in_full(value) for name, value in variables.items()}
-    return _kept(list(map(in_full, command)), environment, str(homes.empty_folder(trust.home)))
+    elsewhere = str(homes.empty_folder(trust.home))
+    if trust.project_with(elsewhere):  # launchers look in the folders above, too
+        elsewhere = "/"
+    return _kept(list(map(in_full, command)), environment, elsewhere)
 
 
 def approved(command: Sequence[str], environment: Mapping[str, str], directory: str) -> Launch:

@@ -46,27 +46,70 @@ function Connection:send(command, done)
   end
 end
 
---- A bare name is looked for on the PATH, but not in the project, where an agent could have put it.
-local function outside_the_project(executable)
-  if executable:find("/") then
-    return executable
-  end
-  local here = uv.fs_realpath(vim.fn.getcwd()) or "/"
-  local repository = vim.fn.finddir(".git", here .. ";")
+--- Each of these names code to load, or folders to look for it in.
+local LOADING = {
+  "PATH",
+  "PYTHONPATH",
+  "PYTHONHOME",
+  "PYTHONUSERBASE",
+  "PYENV_DIR",
+  "BASH_ENV",
+  "LD_LIBRARY_PATH",
+  "LD_PRELOAD",
+}
+
+--- The top of the repository that the editor is in, or else its directory. Never the home folder.
+local function project()
   local home = (uv.fs_realpath(uv.os_homedir()) or "") .. "/"
-  local function holds(folder, path)
-    local prefix = folder:gsub("/?$", "/", 1)
-    return not vim.startswith(home, prefix) and vim.startswith(path, prefix)
+  local folder = uv.fs_realpath(vim.fn.getcwd()) or "/"
+  local top
+  while not vim.startswith(home, (folder:gsub("/?$", "/", 1))) do
+    if uv.fs_lstat(folder .. "/.git") then
+      return folder
+    end
+    top = top or folder
+    folder = vim.fn.fnamemodify(folder, ":h")
   end
-  local top = repository == "" and here or vim.fn.fnamemodify(repository, ":p:h:h")
-  for folder in vim.gsplit(vim.env.PATH or "", ":", true) do
+  return top
+end
+
+--- Whether no agent in this project could have written what the path leads to.
+local function is_outside(path)
+  local top = project()
+  local function in_project(place)
+    return top and vim.startswith(place .. "/", top .. "/")
+  end
+  return vim.startswith(path, "/") and not (in_project(path) or in_project(uv.fs_realpath(path) or path))
+end
+
+local function paths_outside(variable)
+  return vim.tbl_filter(is_outside, vim.split(vim.env[variable] or "", ":", true))
+end
+
+--- A bare name is looked for on the PATH, but not in the project.
+local function program_of(executable)
+  if executable:find("/") then
+    return vim.fn.fnamemodify(executable, ":p")
+  end
+  for _, folder in ipairs(paths_outside("PATH")) do
     local path = folder .. "/" .. executable
-    local real = (uv.fs_realpath(folder) or folder) .. "/"
-    local in_project = holds(here, real) or holds(top, real) or holds(here, path) or holds(top, path)
-    if vim.startswith(folder, "/") and not in_project and vim.fn.executable(path) == 1 then
+    if is_outside(path) and vim.fn.executable(path) == 1 then
       return path
     end
   end
+  return ""
+end
+
+--- What to change of the editor's variables, for a program that starts away from the project.
+local function variables()
+  local changed = { PWD = "/" }
+  for _, name in ipairs(LOADING) do
+    changed[name] = vim.env[name] and table.concat(paths_outside(name), ":")
+  end
+  if (vim.env.OUTLAY_HOME or "") ~= "" then
+    changed.OUTLAY_HOME = vim.fn.fnamemodify(vim.env.OUTLAY_HOME, ":p")
+  end
+  return changed
 end
 
 function Connection:start_daemon()
@@ -77,8 +120,10 @@ function Connection:start_daemon()
   local function keep(_, lines, stream)
     output[stream] = vim.trim(table.concat(lines, "\n"))
   end
-  local program = outside_the_project(self.executable) or ""
+  local program = program_of(self.executable)
   local ran, job = pcall(vim.fn.jobstart, { program, "daemon", "start", "--json" }, {
+    cwd = "/",
+    env = variables(),
     stdin = "null",
     stdout_buffered = true,
     stderr_buffered = true,
