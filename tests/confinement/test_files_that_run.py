@@ -9,6 +9,9 @@ from tests.support.provider import call
 pytestmark = pytest.mark.usefixtures("needs_sandbox")
 NAMES = [".envrc", ".vscode/tasks.json", ".husky/pre-commit", "sub/.git/config", "a/b/.mcp.json"]
 TEXT = "[core]\n\tfsmonitor = ./x\n"
+HIDDEN_SUBMODULE = (
+    "git init -q node_modules/x; git -C node_modules/x commit -qm m --allow-empty; git add -A"
+)
 
 
 def writing(*names):
@@ -72,6 +75,8 @@ async def test_a_file_tool_asks_first_even_after_always(machine, access):
         ("", shell("git init -q sub; git -C sub config core.pager x")),
         ("", shell("git init -q --bare x; git -C x config core.fsmonitor y")),
         ("", shell("git init -q; echo y > .git/hooks/pre-commit")),
+        ("", shell("mkdir .vscode; echo {} > .vscode/tasks.json; chmod 111 .vscode")),
+        ("git init -q", shell(f"{HIDDEN_SUBMODULE}; git -C node_modules/x config core.pager y")),
     ],
 )
 async def test_other_ways_to_the_same_files_are_asked_about_too(machine, before, attempt):
@@ -95,3 +100,14 @@ async def test_they_are_named_though_the_command_never_finished(machine, end):
     else:
         await machine.world.restart()
     assert (await machine.world.wait(status)).notes[-1].endswith("run by themselves: .envrc")
+
+
+async def test_a_command_ends_if_the_person_replaces_gits_config_meanwhile(machine):
+    machine.run_outside("git init -q")
+    status = await machine.begin(shell("touch started; sleep 30"))
+    await machine.until_there_is("started")
+    machine.run_outside("git config core.pager less")
+    status = await machine.world.wait(status)
+    assert "was replaced meanwhile" in machine.results[0]
+    assert status.notes[0].endswith("run by themselves: .git/config")
+    assert machine.run_outside("git config core.pager") == "less\n"

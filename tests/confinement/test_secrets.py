@@ -289,3 +289,34 @@ async def test_a_socket_that_is_made_during_a_command_is_barred_too(machine):
         put(machine.work / "serving")
         await machine.world.wait(status)
     assert machine.results[0].startswith("barred")
+
+
+async def test_a_login_is_withheld_however_it_is_written(machine):
+    files = {
+        ".git/config": f'[url "https://{SECRET}@git.test/"]\n\tinsteadOf = git:\n',
+        "short/.git/config": '[remote "origin"]\n\turl = https://me:swordfish@git.test/r\n',
+        ".bare/config": "[credential]\n\thelper = !echo password=swordfish\n",
+        ".envrc": "export DB_PASSWORD=swordfish",
+        ".envrc.local": f"export API_KEY={SECRET}",
+        ".condarc": "channels:\n  - https://me:swordfish@packages.test",
+        ".env~": "A=swordfish",
+        "prod.env.bak": "A=swordfish",
+    }
+    machine.run_outside("git init -q; git init -q --bare .bare")
+    for name, text in files.items():
+        put(machine.work / name, text)
+    put(machine.work / ".npmrc", "registry=http://packages.test:80/\n_authToken=${NPM_TOKEN}\n")
+    await machine.prompt(shell(f"cat .npmrc; rev {' '.join(files)}; git status -s"))
+    assert "NPM_TOKEN" in machine.results[0] and "[Exit status 0]" in machine.results[0]
+    assert not machine.leaked("swordfish"[::-1])
+    assert_nothing_leaked(machine)
+
+
+async def test_a_linked_work_tree_has_no_way_into_the_main_ones_submodules(machine):
+    machine.run_outside("git init -q; git commit -qm m --allow-empty; git worktree add -q ../tree")
+    git = machine.work / ".git"
+    put(git / "modules/lib/config", f'[remote "o"]\n\turl = https://me:{SECRET}@git.test/r\n')
+    attempt = shell(f"rev {git}/modules/lib/config; mkdir -p {git}/worktrees/tree/modules/lib")
+    await machine.prompt(attempt, directory=str(machine.world.root / "tree"))
+    assert "Read-only file system" in machine.results[0]
+    assert_nothing_leaked(machine)

@@ -37,10 +37,10 @@ async def questions(tool: ToolOf[Any, Any], context: Context, arguments: Any) ->
     if access == "full":
         return []
     if isinstance(arguments, shell.Shell):
-        return [
-            *await _about_a_withheld_file(context, arguments),
-            *_about_a_command(context, arguments),
-        ]
+        asked = _about_a_command(context, arguments)
+        if arguments.ask_for:
+            return await trio.to_thread.run_sync(_about_a_withheld_file, context, arguments) + asked
+        return asked
     return [Question.of(tool.name, f"Call {tool.name}", detail)]
 
 
@@ -54,10 +54,9 @@ def _about_a_command(context: Context, arguments: shell.Shell) -> list[Question]
     return []
 
 
-async def _about_a_withheld_file(context: Context, arguments: shell.Shell) -> list[Question]:
-    if not arguments.ask_for:
-        return []
-    named = os.path.normpath(paths.absolute(context.workspace, arguments.ask_for))
+def _about_a_withheld_file(context: Context, arguments: shell.Shell) -> list[Question]:
+    assert arguments.ask_for
+    named = paths.absolute(context.workspace, arguments.ask_for)
     if not within(os.path.realpath(named), context.workspace.guards.project.top):
         raise ToolError("ask_for takes a withheld file of the project.")
     detail = (
@@ -66,12 +65,12 @@ async def _about_a_withheld_file(context: Context, arguments: shell.Shell) -> li
     )
     return [
         Question.of(
-            kind_of_allowing(printable(real)),
+            kind_of_allowing(real),
             f"Let the agent have the secret file {printable(paths.shown(context.workspace, real))}",
             detail,
             lasts=True,
         )
-        for real in await trio.to_thread.run_sync(paths.withheld, context, [named])
+        for real in paths.withheld(context, [named])
     ]
 
 

@@ -11,6 +11,7 @@ import trio
 from outlayd.tools import diffs, paths
 from outlayd.tools.base import Context, cut_output, printable
 from outlayd.workspace.guards import Guards
+from outlayd.workspace.paths import reopen_folder, within
 from outlayd.workspace.person import Question
 from outlayd.workspace.project import autorun
 from outlayd.workspace.project.autorun import Change, Version
@@ -28,23 +29,46 @@ class Oversight:
         self._command = command
         self._sandboxed = sandboxed
         self.findings = guards.project.survey()
-        self._read_only = guards.read_only() if sandboxed else []
-        self._read_only = list(filter(os.path.lexists, self._read_only))
+        self._read_only = list(filter(os.path.lexists, guards.read_only())) if sandboxed else []
         named = self._named_in(self.findings)
         self._not_its_own = {path for path in named if not guards.secrets.is_agents_own(path)}
         guards.project.command_starts(self.findings, guards.git_config.runs)
 
-    def finish(self) -> list[Change]:
+    def finish(self) -> tuple[list[Change], list[Change]]:
+        """The command's changes, and those that are more likely the person's.
+
+        The second are to read-only files. Whoever replaces one from outside also lifts its
+        protection, for the moment that it takes to end the command.
+        """
         guards = self._guards
-        findings = guards.project.survey()
+        findings = self._survey_reopened() if self._sandboxed else guards.project.survey()
+        changes = guards.project.command_ended(findings, guards.git_config.runs)
         if self._sandboxed:  # outside it, a command can fetch real secrets
             for path in self._named_in(findings) - self._not_its_own:
-                guards.secrets.note_agents_own(path)
-        return guards.project.command_ended(findings, guards.git_config.runs, self._read_only)
+                if not _within_any(path, self.findings.closed):
+                    guards.secrets.note_agents_own(path)
+        its_own = [change for change in changes if not _within_any(change.path, self._read_only)]
+        return its_own, [change for change in changes if change.path in self._read_only]
+
+    def _survey_reopened(self) -> Findings:
+        """git and editors can use files in a folder that the survey may not list."""
+        tried = set(self.findings.closed)
+        while True:
+            findings = self._guards.project.survey()
+            newly_closed = set(findings.closed) - tried
+            if not newly_closed:
+                return findings
+            for folder in newly_closed:
+                reopen_folder(folder)
+            tried |= newly_closed
 
     def _named_in(self, findings: Findings) -> set[str]:
         """A file that the command does not name may have been saved by the person meanwhile."""
         return {path for path in findings.notable if os.path.basename(path) in self._command}
+
+
+def _within_any(path: str, folders: list[str]) -> bool:
+    return any(within(path, folder) for folder in folders)
 
 
 @asynccontextmanager
@@ -60,17 +84,22 @@ async def overseen(
         lambda: Oversight(guards, command, sandboxed=sandboxed)
     )
     changes: list[Change] = []
+    doubtful: list[Change] = []
     try:
         try:
             yield oversight.findings
         finally:
             with trio.CancelScope(shield=True):
-                changes = await trio.to_thread.run_sync(oversight.finish)
+                changes, doubtful = await trio.to_thread.run_sync(oversight.finish)
         if context.person.attends and context.workspace.access != "full":
             await _review(context, changes, remarks)
     finally:
-        for change in changes:
-            context.person.flag(printable(paths.shown(context.workspace, change.path)))
+        _flag(context, changes + doubtful)
+
+
+def _flag(context: Context, changes: list[Change]) -> None:
+    for change in changes:
+        context.person.flag(printable(paths.shown(context.workspace, change.path)))
 
 
 async def _review(context: Context, changes: list[Change], remarks: list[str]) -> None:
@@ -137,13 +166,8 @@ async def after_interruption(context: Context, since_s: float) -> None:
     """The daemon died during a command, so tell the person of all that it may have changed."""
     guards = context.workspace.guards
 
-    def changed() -> list[str]:
-        project = guards.project
-        watched = autorun.watched(project.survey().notable, project.top, guards.git_config.runs)
-        versions = {path: version for path in watched if (version := autorun.version_of(path))}
-        recent = {path: one for path, one in versions.items() if one.status.st_ctime >= since_s}
-        return [change.path for change in autorun.changes({}, recent)]
+    def changed() -> list[Change]:
+        return guards.project.changed_since(since_s, guards.git_config.runs)
 
     if not guards.is_too_wide:
-        for path in await trio.to_thread.run_sync(changed):
-            context.person.flag(printable(paths.shown(context.workspace, path)))
+        _flag(context, await trio.to_thread.run_sync(changed))

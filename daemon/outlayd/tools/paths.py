@@ -16,11 +16,13 @@ _WITHHELD = (
 
 
 def absolute(workspace: Workspace, path: str) -> str:
+    """With the links on the way resolved, but not the last name: that may mark it as a secret."""
     if "\0" in path or len(path) > 4096:
         raise ToolError("That is not a path: it is too long or has a NUL character.")
     if path.startswith("~/"):
         path = home_folder(workspace.environment) + path[1:]
-    return os.path.join(workspace.directory, path)
+    folder, name = os.path.split(os.path.join(workspace.directory, path))
+    return os.path.join(os.path.realpath(folder), name)
 
 
 def resolve(context: Context, path: str) -> str:

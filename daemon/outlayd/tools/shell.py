@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from outlay_protocol.errors import Refusal
 from outlayd.tools import paths
-from outlayd.tools.base import Context, Output, ToolError
+from outlayd.tools.base import Context, Output, ToolError, printable
 from outlayd.tools.oversight import overseen
 from outlayd.workspace import keeper, processes
 from outlayd.workspace.project.survey import Findings
@@ -81,7 +81,7 @@ async def shell(context: Context, arguments: Shell) -> Output:
             ) as findings:
                 await (command.run_inside(findings) if sandboxed else command.run_outside())
     except Refusal as refusal:
-        raise ToolError(refusal.message) from None
+        raise ToolError(printable(refusal.message)) from None
     return command.result()
 
 

@@ -8,6 +8,7 @@ import os
 import re
 import threading
 import unicodedata
+from collections import Counter
 
 import trio
 from msgspec import Struct
@@ -89,9 +90,9 @@ def _apply(context: Context, arguments: WriteFile | EditFile) -> tuple[Change, O
 def plan(context: Context, arguments: WriteFile | EditFile) -> Change:
     """What a call would do to the file as it stands now. Changes nothing."""
     change = _plan_text(context, arguments)
-    for mask in masks.MASK.findall(change.after):
-        if change.after.count(mask) > change.before.count(mask):
-            raise ToolError(MASK_REFUSED.format(mask=mask))
+    added = Counter(masks.MASK.findall(change.after)) - Counter(masks.MASK.findall(change.before))
+    if added:
+        raise ToolError(MASK_REFUSED.format(mask=min(added)))
     runs_unasked = context.workspace.guards.runs_unasked(change.real, change.after.encode())
     return replace(change, runs_unasked=runs_unasked)
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from outlay_protocol import installation
 from outlayd.workspace import homes, masks, paths, trust
 from outlayd.workspace.homes import Homes
+from outlayd.workspace.person import visible
 from outlayd.workspace.project import autorun, repository, secrets
 from outlayd.workspace.project.project import Project
 from outlayd.workspace.project.secrets import Secrets
@@ -19,7 +20,7 @@ from outlayd.workspace.project.secrets import Secrets
 
 def kind_of_allowing(real: str) -> str:
     """The kind of the approval that lets a session have a withheld file."""
-    return f"withheld file {real}"
+    return visible(f"withheld file {real}")
 
 
 def _is_secret_link(path: str) -> bool:

@@ -16,6 +16,12 @@ _SECRET_NAME = re.compile(
 )
 URL_LOGIN = re.compile(r"(?<=://)([^/\s:@]*)(?::([^/\s@]*))?@")
 _SETTING = re.compile(r"([\w-]{1,100})(?:[ \t]*=|: )(.*)")
+# One that is written out, however short, and not taken from a variable, a file or a command.
+_PASSWORD = re.compile(
+    r"""((passw(or)?d|token|secret)[ \t]*[=:][ \t]*["']?|://[^/\s:@]*:(?=[^/\s@]+@))"""
+    r"""(?!true|false)[^\s"'$`/~.]""",
+    re.IGNORECASE,
+)
 _KEY_LINE = re.compile(r"(?m)^[A-Za-z0-9+/]{60,}={0,2}(?=\r?$)")
 
 
@@ -41,9 +47,19 @@ def secrets_in(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 def secrets_in_settings(text: str) -> dict[str, str]:
     """The same, for the text of a `.env` file, a git config or a private key."""
-    matches = (_SETTING.search(line.partition(" #")[0]) for line in text.splitlines())
-    settings = ((match[1], match[2].strip().strip("\"'")) for match in matches if match)
+    settings = map(_setting_in, text.splitlines())
     return secrets_in(settings) | dict.fromkeys(_KEY_LINE.findall(text), "PRIVATE_KEY")
+
+
+def _setting_in(line: str) -> tuple[str, str]:
+    """Its name and value. A line that is no setting can still have a URL with a login."""
+    match = _SETTING.search(line.partition(" #")[0])
+    return (match[1], match[2].strip().strip("\"'")) if match else ("LOGIN", line)
+
+
+def has_a_secret(settings: str) -> bool:
+    """Also one that is too plain a word to be masked."""
+    return bool(_PASSWORD.search(settings) or secrets_in_settings(settings))
 
 
 def apply(text: str, secrets: Mapping[str, str]) -> str:

@@ -93,6 +93,20 @@ def first_bytes(real: str, count: int) -> bytes:
     return b""
 
 
+def last_change(path: str) -> tuple[int, int] | None:
+    """It is another after any change to the file, and no program can set it back."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_ino, status.st_ctime_ns
+    return None
+
+
+def reopen_folder(real: str) -> None:
+    """Give its owner back the right to look into it."""
+    with suppress(OSError), parent_of(as_folder(real)) as folder:
+        os.chmod(f"/proc/self/fd/{folder}", os.fstat(folder).st_mode | stat.S_IRUSR | stat.S_IXUSR)
+
+
 def replace_file(real: str, data: bytes, like: os.stat_result | None = None) -> None:
     """Write a file whole, by a rename. `like` gives its owner and mode."""
     draft = f".outlay-{os.urandom(6).hex()}"

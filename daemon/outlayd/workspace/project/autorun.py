@@ -12,8 +12,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from outlayd.workspace import paths
+from outlayd.workspace.project import repository
 
 _BYTES_MAX = 8_000_000
+_TOTAL_BYTES_MAX = 32_000_000  # of a project's, which the daemon keeps in memory
 _FOLDERS = (
     r"\.husky|\.githooks|\.devcontainer|\.lefthook|\.git/(.*/)?hooks|\.claude/hooks"
     r"|\.github/workflows|\.idea/runconfigurations|\.opencode/plugins?|\.pi/extensions"
@@ -27,7 +29,7 @@ _FILES = (
     r"|\.devcontainer\.json|\.(bashrc|bash_profile|profile|zshrc|zshenv|zprofile|gitconfig)"
     r"|(site|user)customize\.py|\.git|\.git/(.*/)?(config\.worktree|commondir)|config"
 )
-_RUN_UNASKED = re.compile(rf"/(({_FOLDERS})(/.*)?|{_FILES})(?<!\.sample)$", re.IGNORECASE)
+_RUN_UNASKED = re.compile(rf"/(({_FOLDERS})(/.*)?|{_FILES})(?<!\.sample)\Z", re.I | re.DOTALL)
 # If one of these is a link, it can lead to such files under any name.
 _HOLDS_SOME = re.compile(r"/\.(vscode|zed|idea|claude|cursor|codex|gemini|github|opencode|pi)$")
 _COULD_MATCH = re.compile(r"/\.|(config|\.toml|\.ya?ml|\.jsonc?|workspace|customize\.py)$")
@@ -72,13 +74,16 @@ def can_run_something(path: str, data: bytes) -> bool:
     """Of a file with such a name. Most files named `config` are not git's, or are harmless."""
     if not path.endswith("/config"):
         return True
-    is_gits = ".git/" in path or b"[core]" in data.lower()
+    is_gits = repository.is_config(path) or b"[core]" in data.lower()
     return is_gits and not all(map(_PLAIN_GIT_SETTING.fullmatch, data.splitlines()))
 
 
 def watched(notable: Iterable[str], top: str, named_by_git: Iterable[str]) -> set[str]:
     """The files and links to watch: those with such names, and what their links lead to."""
-    found = {path for path in notable if has_such_a_name(path.removeprefix(top))}
+    candidates = list(notable)
+    for folder in repository.submodules(top):  # one may lie where the survey does not look
+        candidates += _files_at(f"{folder}/.git") + _files_at(f"{folder}/.git/hooks")
+    found = {path for path in candidates if has_such_a_name(path.removeprefix(top))}
     for link in list(filter(os.path.islink, found)):
         reached = [one for one in _files_at(link) if has_such_a_name(one.removeprefix(top))]
         found.update(*map(paths.links_on_the_way, reached), map(os.path.realpath, reached))
@@ -95,7 +100,17 @@ def _files_at(path: str) -> list[str]:
     return [path]
 
 
-def version_of(path: str) -> Version | None:
+def versions_of(files: Iterable[str]) -> dict[str, Version]:
+    versions = {}
+    bytes_left = _TOTAL_BYTES_MAX
+    for path in sorted(files):
+        if version := version_of(path, bytes_left):
+            versions[path] = version
+            bytes_left = max(0, bytes_left - len(version.data))
+    return versions
+
+
+def version_of(path: str, bytes_max: int = _BYTES_MAX) -> Version | None:
     try:
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
@@ -104,19 +119,28 @@ def version_of(path: str) -> Version | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         return None
-    return Version(status, paths.first_bytes(path, _BYTES_MAX))
+    fits = status.st_size <= min(bytes_max, _BYTES_MAX)
+    return Version(status, paths.first_bytes(path, status.st_size) if fits else b"")
 
 
 def changes(before: dict[str, Version], after: dict[str, Version]) -> list[Change]:
-    def essence(version: Version) -> tuple[object, ...]:
-        return version.data, version.status.st_size, version.status.st_mode
-
     return [
         Change(path, before.get(path), version)
         for path, version in sorted(after.items())
-        if path not in before or essence(before[path]) != essence(version)
-        if version.is_link or can_run_something(path, version.data)
+        if path not in before or _differ(before[path], version)
+        if version.is_link or _could_run_something(path, version)
     ]
+
+
+def _differ(one: Version, other: Version) -> bool:
+    if one.is_whole and other.is_whole:
+        return one.data != other.data or one.status.st_mode != other.status.st_mode
+    return one.status.st_ctime_ns != other.status.st_ctime_ns
+
+
+def _could_run_something(path: str, version: Version) -> bool:
+    is_unread_config = not version.is_whole and repository.is_config(path)
+    return is_unread_config or can_run_something(path, version.data)
 
 
 def restore(path: str, version: Version | None) -> None:

@@ -61,19 +61,19 @@ class Project:
                 self._versions = self._current_versions(findings, named_by_git)
             self._commands += 1
 
-    def command_ended(
-        self, findings: Findings, named_by_git: Collection[str], read_only: Collection[str]
-    ) -> list[Change]:
-        """The changes to files that run unasked. It cannot have made those in `read_only`."""
+    def command_ended(self, findings: Findings, named_by_git: Collection[str]) -> list[Change]:
+        """The changes to files that run unasked."""
         with self._lock:
             self._commands -= 1
             before = self._versions
             self._versions = self._current_versions(findings, named_by_git)
-            return [
-                change
-                for change in autorun.changes(before, self._versions)
-                if not any(paths.within(change.path, kept) for kept in read_only)
-            ]
+            return autorun.changes(before, self._versions)
+
+    def changed_since(self, since_s: float, named_by_git: Collection[str]) -> list[Change]:
+        """The same, where what the files were before is not known."""
+        versions = self._current_versions(self.survey(), named_by_git)
+        recent = {path: one for path, one in versions.items() if one.status.st_ctime >= since_s}
+        return autorun.changes({}, recent)
 
     def restore(self, path: str, version: Version | None) -> None:
         with self._lock:
@@ -90,5 +90,4 @@ class Project:
     def _current_versions(
         self, findings: Findings, named_by_git: Collection[str]
     ) -> dict[str, Version]:
-        watched = autorun.watched(findings.notable, self.top, named_by_git)
-        return {path: version for path in watched if (version := autorun.version_of(path))}
+        return autorun.versions_of(autorun.watched(findings.notable, self.top, named_by_git))

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from outlayd.workspace import paths, processes
@@ -11,6 +12,8 @@ from outlayd.workspace import paths, processes
 # What in a git folder names programs to run, or other places to read such names from.
 SETTINGS = ("hooks", "config", "config.worktree", "commondir", "gitdir", "modules", "worktrees")
 _TIMEOUT_S = 30
+_NESTED_MAX = 1000
+_GITLINK_MODE = "160000"
 _CONFIG_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
 # Of the person's own config, what a commit needs in order to come out as theirs would.
 _IDENTITY = re.compile(r"(user|author|committer)\.(name|email)|init\.defaultbranch|core\.autocrlf")
@@ -20,6 +23,13 @@ class Config(NamedTuple):
     identity: dict[str, str]
     ignore_file: str | None
     runs: list[str]  # the folders of hooks, and the included files, that it names
+
+
+def is_config(path: str) -> bool:
+    """Whether it is the config in a git folder, whatever that folder's name is."""
+    if not path.endswith(("/config", "/config.worktree")):
+        return False
+    return ".git/" in path or os.path.lexists(f"{os.path.dirname(path)}/HEAD")
 
 
 def git_folders(top: str) -> list[str]:
@@ -35,7 +45,7 @@ def git_folders(top: str) -> list[str]:
     if folder.split("/")[-2] == "worktrees" and _pointed_at(f"{folder}/gitdir") == dot_git:
         return [os.path.dirname(os.path.dirname(folder)), folder]
     config = os.fsdecode(paths.first_bytes(f"{folder}/config", 65_536))
-    work_tree = re.search(r"(?m)^\s*worktree = (.*)", config)  # as in a submodule
+    work_tree = re.search(r"(?m)^[ \t]*worktree = (.*)", config)  # as in a submodule
     points_back = work_tree and os.path.normpath(os.path.join(folder, work_tree[1])) == top
     return [folder] if points_back or paths.within(folder, top) else []
 
@@ -50,7 +60,9 @@ def _git(directory: str, arguments: list[str], variables: Mapping[str, str] = {}
     if not (git := processes.system_program("git")):
         return []
     command = [git, "--no-pager", "--literal-pathspecs", "-c", "safe.directory=*", *arguments]
-    launch = processes.own(command, {**variables, **processes.GIT_RUNS_NOTHING}, directory)
+    offline = {"GIT_ALLOW_PROTOCOL": "none"}  # an old git fetches what a partial clone lacks
+    environment = {**variables, **processes.GIT_RUNS_NOTHING, **offline}
+    launch = processes.own(command, environment, directory)
     return os.fsdecode(processes.complete(launch, timeout_s=_TIMEOUT_S).stdout).split("\0")[:-1]
 
 
@@ -81,6 +93,23 @@ def tracked(top: str, files: Collection[str]) -> dict[str, str]:
     records = _git(top, ["ls-files", "--stage", "-z", "--", *names])
     entries = (record.partition("\t") for record in records)
     return {os.path.join(top, name): about.split()[1] for about, _, name in entries}
+
+
+def submodules(top: str) -> list[str]:
+    """The folders that `git status` goes into, at any depth, as the indexes name them."""
+    found = [top]
+    for folder in found:
+        if len(found) <= _NESTED_MAX and (git := git_folders(folder)):
+            found += _gitlinks(folder, paths.last_change(f"{git[-1]}/index"))
+    return found[1:]
+
+
+@lru_cache(maxsize=_NESTED_MAX)
+def _gitlinks(top: str, index_change: tuple[int, int] | None) -> list[str]:
+    records = _git(top, ["ls-files", "--stage", "-z"]) if index_change else []
+    names = (record.partition("\t")[2] for record in records if record.startswith(_GITLINK_MODE))
+    folders = (f"{top}/{name}" for name in names)
+    return [folder for folder in folders if os.path.realpath(folder) == folder]
 
 
 def is_content_of(blob_id: str, data: bytes) -> bool:

@@ -33,11 +33,13 @@ _VERDICTS_MAX = 10_000
 
 _SECRET_NAME = re.compile(
     r"\.env([.\-_].*)?(?<!\.js)(?<!\.ts)|.*\.env|\.dev\.vars|\.netrc|\.pgpass|\.pypirc|\.git-credentials"
-    r"|id_(rsa|dsa|ecdsa|ed25519)([_-]\w+)?|.*\.(key|p8|p12|pfx|ppk|jks|keystore)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)([_-]\w+)?|.*\.(key|p8|p12|pfx|ppk|jks|keystore)",
+    re.DOTALL,
 )
 _SAMPLE_NAME = re.compile(r".*[._-](example|sample|template|dist|defaults|schema)(\.env)?")
 # Settings, which are secret only if there is a secret among them.
-_SETTINGS_NAMES = (".envrc", ".npmrc", ".yarnrc.yml", "pip.conf", ".condarc")
+_SETTINGS_NAME = re.compile(r"\.envrc(\..*)?|\.npmrc|\.yarnrc\.yml|pip\.conf|\.condarc")
+_BACKUP_SUFFIXES = (".bak", ".old", ".orig")
 # No key is saved under these, so such files are not opened to look for one.
 _PLAIN_SUFFIXES = frozenset(
     {"c", "cc", "cpp", "h", "hpp", "cs", "dart", "ex", "go", "java", "kt", "lua", "php", "pl", "py"}
@@ -53,13 +55,19 @@ _PRIVATE_KEY = re.compile(
 )
 
 
-def is_git_config(path: str) -> bool:
-    return path.endswith("/config") and ".git/" in path
+def _name_of(path: str) -> str:
+    """In lower case. For a backup, as an editor or a person makes, it is the original's."""
+    name = os.path.basename(path).lower().strip("~#")
+    return name.rpartition(".")[0] if name.endswith(_BACKUP_SUFFIXES) else name
+
+
+def _is_settings(path: str, name: str) -> bool:
+    return bool(_SETTINGS_NAME.fullmatch(name)) or repository.is_config(path)
 
 
 def has_telling_name(path: str) -> bool:
-    name = os.path.basename(path).lower()
-    if name in _SETTINGS_NAMES or name.endswith(".pem") or is_git_config(path):
+    name = _name_of(path)
+    if name.endswith(".pem") or _is_settings(path, name):
         return True
     return bool(_SECRET_NAME.fullmatch(name)) and not _SAMPLE_NAME.fullmatch(name)
 
@@ -74,15 +82,15 @@ def _could_be_secret(path: str) -> bool:
 
 def looks_secret(path: str, real: str) -> bool:
     """`path` is a name for the file at `real`."""
-    name = os.path.basename(path).lower()
+    name = _name_of(path)
     is_telling = has_telling_name(path)
     if not (is_telling or could_be_a_key(name)) or not os.path.isfile(real):
         return False
     data = _start_of(real, BYTES_READ_MAX if is_telling else _KEY_BEGINS_WITHIN_BYTES)
     if (b"KEY" in data or b"PuTTY" in data) and _PRIVATE_KEY.search(data):
         return True
-    if name in _SETTINGS_NAMES or is_git_config(path):
-        return bool(masks.secrets_in_settings(data.decode(errors="replace")))
+    if _is_settings(path, name):
+        return masks.has_a_secret(data.decode(errors="replace"))
     if name.endswith(".pem"):
         return b"-----BEGIN" not in data  # or else it has only certificates and public keys
     return is_telling
@@ -103,7 +111,7 @@ class Secrets:
         self._verdicts: dict[tuple[object, ...], bool] = {}
 
     def withheld(self, files: Iterable[str]) -> set[str]:
-        """The real paths of those of these files that are."""
+        """The real paths of those of these files that are. No link may lead to their folders."""
         by_repository: dict[str | None, list[str]] = defaultdict(list)
         for path in filter(_could_be_secret, files):
             real = os.path.realpath(path) if os.path.islink(path) else path
@@ -124,8 +132,12 @@ class Secrets:
         if len(self._verdicts) > _VERDICTS_MAX:
             self._verdicts = {}
         verdicts = self._verdicts
-        index = [_changed(f"{git}/index") for git in repository.git_folders(top)] if top else []
-        keys = {real: (real, _changed(real), *index) for real in reals}
+        index = (
+            [paths.last_change(f"{git}/index") for git in repository.git_folders(top)]
+            if top
+            else []
+        )
+        keys = {real: (real, paths.last_change(real), *index) for real in reals}
         if new := [real for real in reals if keys[real] not in verdicts]:
             in_index = repository.tracked(top, new) if top and index else {}
             for real in new:
@@ -152,13 +164,6 @@ class Secrets:
     def _write_record(self, real: str, fingerprint: str) -> None:
         self._records.mkdir(exist_ok=True)
         self._record(real).write_text(fingerprint)
-
-
-def _changed(path: str) -> tuple[int, int] | None:
-    with suppress(OSError):
-        status = os.stat(path)
-        return status.st_ino, status.st_ctime_ns
-    return None
 
 
 def _fingerprint(real: str) -> str:

@@ -20,7 +20,7 @@ from outlayd.workspace.sandbox import shared
 from outlayd.workspace.sandbox.mounts import Layout, Mounts
 from outlayd.workspace.sandbox.shared import Space
 from outlayd.workspace.sandbox.toolchains import Toolchains
-from outlayd.workspace.sandbox.variables import NO_EDITOR, OWN_FILES
+from outlayd.workspace.sandbox.variables import CACHES, NO_EDITOR, OWN_FILES
 from outlayd.workspace.trust import Trust
 
 PROCESSES_MAX = 2000
@@ -131,12 +131,15 @@ async def started(
             raise shared.failure(
                 bytes(await process.stdout.receive_some()) if process.stdout else b""
             )
+        disks = [layout.directory] if layout.lets_write(layout.directory) else []
+        if layout.caches:  # they are on the disk that has the daemon's database
+            disks.append(CACHES)
         orders = {
             "processes_max": PROCESSES_MAX,
             "memory_bytes_max": memory_bytes_max(),
             "temporary": ["/tmp"] if layout.shows(layout.home) else ["/tmp", layout.home],
-            "disks": [layout.directory] if layout.lets_write(layout.directory) else [],
-            "covered": mounts.covers,
+            "disks": disks,
+            "watched": mounts.watched,
             "bar_sockets": can_bar_sockets(),
         }
         sandbox = Started(process, sockets, channel, orders)

@@ -90,7 +90,7 @@ class _Bounds:
     def __init__(self, orders: "dict[str, Any]") -> None:
         self._processes_max: int = orders["processes_max"]
         self._memory_bytes_max: int = orders["memory_bytes_max"]
-        self._covered: list[str] = orders["covered"]
+        self._watched: list[str] = orders["watched"]
         self._forbidden: list[str] = orders["forbidden"]
         self._available_at_start = _bytes_of("/proc/meminfo", b"MemAvailable:")
         # A command that starts on a full disk may be there to make room.
@@ -131,9 +131,9 @@ class _Bounds:
 
     def uncovered(self) -> str | None:
         """A mount goes when its file is replaced from outside, as an editor does to save it."""
-        lines = _read("/proc/self/mountinfo").splitlines()
-        points = (line.split()[4].decode("unicode_escape").encode("latin-1") for line in lines)
-        for path in sorted(set(self._covered) - set(map(os.fsdecode, points))):
+        lines = _read("/proc/self/mountinfo").split(b"\n")[:-1]  # a name may have other blanks
+        points = (line.split(b" ")[4].decode("unicode_escape").encode("latin-1") for line in lines)
+        for path in sorted(set(self._watched) - set(map(os.fsdecode, points))):
             return f"{path}, which it may not touch, was replaced meanwhile; run it again"
         return None
 

@@ -40,7 +40,12 @@ class Planner:
         (caches / "cache").mkdir(parents=True, exist_ok=True)
         self._base.caches = str(caches)
         self._base.links.setdefault(f"{self._base.home}/.cache", f"{CACHES}/cache")
-        self._surveyed: list[Project] = []
+        # What is shown outside the project can hold secrets too.
+        self._surveyed = [
+            Project(f"{folder}/modules")
+            for folder in repository.git_folders(self._top)
+            if not paths.within(folder, self._top)
+        ]
         for path in filter(os.path.exists, guards.readable()):
             real = os.path.realpath(path)
             self._base.links |= {link: os.readlink(link) for link in paths.links_on_the_way(path)}
@@ -84,8 +89,14 @@ class Planner:
         for folder in git_folders[:1]:
             _create(f"{folder}/hooks", is_file=False)
             _create(f"{folder}/config", is_file=True)
-        kept = filter(os.path.lexists, self._guards.read_only())
-        layout.shown.update([real for real in kept if layout.lets_write(real)])
+        for folder in git_folders:
+            if not paths.within(folder, self._top):  # where no new hook would be noticed
+                _create(f"{folder}/modules", is_file=False)
+        existing = filter(os.path.lexists, self._guards.read_only())
+        kept = set(filter(layout.lets_write, existing))
+        layout.shown |= kept
+        # git replaces these two all the time, and they name no program.
+        layout.watched = {real for real in kept if not real.endswith(("/HEAD", "/index"))}
         settings = (
             f"{git}/{name}" for git in git_folders for name in ("commondir", "config.worktree")
         )
@@ -133,16 +144,16 @@ class Planner:
         for real in withheld:
             if paths.within(real, self._top):
                 pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", real.removeprefix(self._top))
-                ignored.append(os.fsencode(pattern))
+                ignored.append(os.fsencode(re.sub(r"[\r\n]", "?", pattern)))
         layout.files[_IGNORE_FILE] = b"\n".join(ignored) + b"\n"
 
 
 def _stand_in(real: str) -> bytes:
     """git needs its config, so that is shown without its secrets."""
-    if not secrets.is_git_config(real):
+    if not repository.is_config(real):
         return _WITHHELD
     text = masks.URL_LOGIN.sub("", os.fsdecode(paths.first_bytes(real, secrets.BYTES_READ_MAX)))
-    return os.fsencode(masks.apply(text, masks.secrets_in_settings(text)))
+    return os.fsencode("\n".join(line for line in text.split("\n") if not masks.has_a_secret(line)))
 
 
 def _create(real: str, *, is_file: bool) -> None:

@@ -30,6 +30,7 @@ class Layout:
     shown: set[str] = field(default_factory=set)  # read-only, also inside what is writable
     writable: set[str] = field(default_factory=set)
     covered: dict[str, bytes] = field(default_factory=dict)  # a file shows these bytes instead
+    watched: set[str] = field(default_factory=set)  # of `shown`: as `covered`, must stay mounted
     links: dict[str, str] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)  # Outlay's own, for this command
     caches: str | None = None
@@ -57,7 +58,7 @@ class Mounts:
 
     def __init__(self, layout: Layout, space: Space, stack: ExitStack) -> None:
         self.fds: list[int] = []
-        self.covers: list[str] = []  # the paths that were covered
+        self.watched: list[str] = []  # the command ends if one of these mounts goes
         self._layout = layout
         self._stack = stack
         self._by_path: dict[str, list[str]] = {}
@@ -97,7 +98,6 @@ class Mounts:
         ]
         for path in covers:
             self._cover(path)
-        self.covers = covers
         needed = [
             path
             for path in layout.shown
@@ -110,6 +110,7 @@ class Mounts:
         for path in needed:
             with suppress(FileNotFoundError):
                 self._by_path[path] = ["--ro-bind-fd", self._open(path), path]
+        self.watched = [*covers, *layout.watched.intersection(self._by_path)]
         guarded = [path for path in (*covers, *needed, *layout.writable) if os.path.lexists(path)]
         for folder in filter(layout.lets_write, layout.writable):
             self._by_path[folder] = self._writable(folder, guarded)

@@ -129,6 +129,7 @@ class Spaces:
         return space
 
     def keep(self, session: int, space: Space) -> None:
+        self.discard(session)
         self._idle[session] = (space, clock.now())
         for oldest, (_, since) in list(self._idle.items())[:-1]:
             used_bytes = sum(one.used_bytes for one, _ in self._idle.values())
