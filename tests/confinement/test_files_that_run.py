@@ -111,3 +111,11 @@ async def test_a_command_ends_if_the_person_replaces_gits_config_meanwhile(machi
     assert "was replaced meanwhile" in machine.results[0]
     assert status.notes[0].endswith("run by themselves: .git/config")
     assert machine.run_outside("git config core.pager") == "less\n"
+
+
+async def test_a_change_that_was_taken_back_is_still_found_after_a_crash(machine):
+    status = await machine.prompt(writing(".envrc"))
+    await machine.world.restart()
+    status = await machine.world.until(status, lambda now: now.state == "done")
+    (copy,) = (machine.world.home.state / "taken-back").iterdir()
+    assert any(str(copy) in note for note in status.notes)

@@ -69,3 +69,10 @@ async def test_many_large_files_that_run_are_named_and_not_all_kept_in_memory(ma
     status = await machine.prompt(shell("mkdir .husky; truncate -s 1000 .husky/{a,b}"))
     assert status.approvals[0].kind == "write to .husky/a"
     assert (await machine.answer(status, "allow")).notes[0].endswith(": .husky/b")
+
+
+async def test_a_change_to_a_name_that_is_not_text_can_be_denied(machine):
+    status = await machine.prompt(shell(r"mkdir .husky; touch .husky/$'\xff'"))
+    status = await machine.answer(status, "deny")
+    assert status.state == "done"
+    assert "was taken back" in status.notes[0]

@@ -111,7 +111,7 @@ async def _review(context: Context, changes: list[Change], remarks: list[str]) -
         for change in list(changes):
             if all(version is None or version.is_whole for version in change[1:]):
                 with suppress(OSError):
-                    copy = _keep_copy(workspace.guards, change)
+                    copy = _keep_copy(context, change)
                     project.restore(change.path, change.before)
                     taken_back[change] = copy
                     changes.remove(change)
@@ -142,17 +142,23 @@ async def _review(context: Context, changes: list[Change], remarks: list[str]) -
             await trio.to_thread.run_sync(make_again)
     finally:
         for change, copy in taken_back.items():
-            context.person.note(f"A change to {name_of(change)} was taken back. It is in {copy}.")
+            note = f"A change to {name_of(change)} was taken back. It is in {copy}."
+            context.person.note(printable(note))
             remarks.append(f"The user did not keep the change to {name_of(change)}; it is undone.")
 
 
-def _keep_copy(guards: Guards, change: Change) -> Path:
+def _copies_folder(context: Context) -> Path:
+    return context.workspace.guards.homes.own.state / "taken-back"
+
+
+def _keep_copy(context: Context, change: Change) -> Path:
     """The person may have made the change themselves while the command ran."""
-    folder = guards.homes.own.state / "taken-back"
+    folder = _copies_folder(context)
     folder.mkdir(exist_ok=True)
-    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}-{os.path.basename(change.path)}"
-    (folder / name).write_bytes(change.after.data)
-    return folder / name
+    when = time.strftime("%Y%m%d-%H%M%S")
+    copy = folder / f"{context.run}-{when}-{os.urandom(3).hex()}-{os.path.basename(change.path)}"
+    copy.write_bytes(change.after.data)
+    return copy
 
 
 def _text(version: Version | None) -> str:
@@ -171,3 +177,5 @@ async def after_interruption(context: Context, since_s: float) -> None:
 
     if not guards.is_too_wide:
         _flag(context, await trio.to_thread.run_sync(changed))
+    for copy in sorted(_copies_folder(context).glob(f"{context.run}-*")):
+        context.person.note(printable(f"A command's change was taken back. It is in {copy}."))
