@@ -15,6 +15,7 @@ from outlayd.workspace import keeper, processes
 from outlayd.workspace.project.survey import Findings
 from outlayd.workspace.sandbox import network, variables
 from outlayd.workspace.sandbox.hosts import Gate
+from outlayd.workspace.sandbox.sandbox import Sandbox
 from outlayd.workspace.workspace import Workspace
 
 TIMEOUT_S = 120
@@ -76,10 +77,7 @@ async def shell(context: Context, arguments: Shell) -> Output:
     try:
         with paths.explained(str(workspace.directory)):
             workspace.directory.stat()
-            async with overseen(
-                context, arguments.command, command.remarks, sandboxed=sandboxed
-            ) as findings:
-                await (command.run_inside(findings) if sandboxed else command.run_outside())
+            await (command.run_inside() if sandboxed else command.run_outside())
     except Refusal as refusal:
         raise ToolError(printable(refusal.message)) from None
     return command.result()
@@ -112,13 +110,25 @@ class _Command:
                 await process.wait()
 
         streams = {"stdout": processes.PIPE, "stderr": processes.STDOUT}
-        async with processes.running(launch, pass_fds=(), **streams) as process:
+        async with (
+            overseen(self._context, self._text, self.remarks, sandboxed=False),
+            processes.running(launch, pass_fds=(), **streams) as process,
+        ):
             await self._follow(process, end)
 
-    async def run_inside(self, findings: Findings) -> None:
-        sandbox, person = self._context.workspace.sandbox, self._context.person
+    async def run_inside(self) -> None:
+        sandbox = self._context.workspace.sandbox
         if sandbox is None:
             raise ToolError("There is no sandbox on this machine, so the command was not run.")
+        async with _nursery() as preparing:
+            preparing.start_soon(sandbox.space)  # while the project is surveyed
+            async with overseen(
+                self._context, self._text, self.remarks, sandboxed=True
+            ) as findings:
+                await self._run_in(sandbox, findings)
+
+    async def _run_in(self, sandbox: Sandbox, findings: Findings) -> None:
+        person = self._context.person
         running = sandbox.running(self._words, self._variables, findings, person.allowed_kinds)
         async with _nursery() as asking:
             gate = Gate(sandbox.hosts, person, self._text, self._timer, asking)

@@ -93,6 +93,13 @@ def first_bytes(real: str, count: int) -> bytes:
     return b""
 
 
+def peek(path: str, count: int) -> bytes:
+    """Quicker than `first_bytes`, as it follows links. For a verdict on each of many files."""
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
+        return file.read(count) or b""
+    return b""
+
+
 def last_change(path: str) -> tuple[int, int] | None:
     """It is another after any change to the file, and no program can set it back."""
     with suppress(OSError):

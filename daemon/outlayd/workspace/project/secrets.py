@@ -86,7 +86,7 @@ def looks_secret(path: str, real: str) -> bool:
     is_telling = has_telling_name(path)
     if not (is_telling or could_be_a_key(name)) or not os.path.isfile(real):
         return False
-    data = _start_of(real, BYTES_READ_MAX if is_telling else _KEY_BEGINS_WITHIN_BYTES)
+    data = paths.peek(real, BYTES_READ_MAX if is_telling else _KEY_BEGINS_WITHIN_BYTES)
     if (b"KEY" in data or b"PuTTY" in data) and _PRIVATE_KEY.search(data):
         return True
     if _is_settings(path, name):
@@ -94,13 +94,6 @@ def looks_secret(path: str, real: str) -> bool:
     if name.endswith(".pem"):
         return b"-----BEGIN" not in data  # or else it has only certificates and public keys
     return is_telling
-
-
-def _start_of(real: str, count: int) -> bytes:
-    """Quicker than `paths.first_bytes`, for a verdict on each of many files."""
-    with suppress(OSError), open(os.open(real, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
-        return file.read(count) or b""
-    return b""
 
 
 class Secrets:

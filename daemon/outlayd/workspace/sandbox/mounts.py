@@ -42,7 +42,7 @@ class Layout:
                 return True
             if place == self.home:
                 return False
-        return any(paths.within(path, folder) for folder in toolchains.SYSTEM)
+        return toolchains.is_systems(path)
 
     def lets_write(self, path: str) -> bool:
         for place in paths.upwards(path):

@@ -47,8 +47,9 @@ class Sandbox:
         self._variables = variables.in_sandbox(trust.environment, settings.pass_env)
         self._spaces = spaces
         self._nursery = nursery
-        self._setting_up = trio.Lock()
-        self._ready: tuple[Planner, Space] | None = None
+        self._making_space = trio.Lock()
+        self._space: Space | None = None
+        self._planner: Planner | None = None
         self._unserved_ports = network.local_addresses(settings.sites)
         self._port_tasks: list[trio.CancelScope] = []
 
@@ -61,7 +62,9 @@ class Sandbox:
         allowed_kinds: Collection[str],
     ) -> AsyncIterator[tuple[bubblewrap.Started, trio.SocketListener]]:
         """The command at work, and the listener of its proxy, for the caller to serve."""
-        planner, space = await self._set_up()
+        space = await self.space()
+        planner = self._planner or await trio.to_thread.run_sync(Planner, self._guards, self._trust)
+        self._planner = planner
         layout, forbidden = await trio.to_thread.run_sync(planner.plan, findings, allowed_kinds)
         ports = self._unserved_ports
         families = [network.family_of(address) for address, _ in (_PROXY_ADDRESS, *ports)]
@@ -80,14 +83,14 @@ class Sandbox:
                 await started.run(command, environment, forbidden)
                 yield started, proxy
 
-    async def _set_up(self) -> tuple[Planner, Space]:
-        async with self._setting_up:
-            if self._ready is None:
-                planner = await trio.to_thread.run_sync(Planner, self._guards, self._trust)
-                space = self._spaces.take(self._session)
-                space = space or await Space.make(homes.empty_folder(self._trust.home))
-                self._ready = (planner, space)
-        return self._ready
+    async def space(self) -> Space:
+        """The session's namespaces. Making them is mostly waiting, so a caller may begin early."""
+        async with self._making_space:
+            if self._space is None:
+                self._space = self._spaces.take(self._session)
+            if self._space is None:
+                self._space = await Space.make(homes.empty_folder(self._trust.home))
+            return self._space
 
     def _serve_port(self, listener: trio.SocketListener) -> None:
         scope = trio.CancelScope()
@@ -102,5 +105,5 @@ class Sandbox:
     def close(self) -> None:
         for scope in self._port_tasks:
             scope.cancel()
-        if self._ready:
-            self._spaces.keep(self._session, self._ready[1])
+        if self._space:
+            self._spaces.keep(self._session, self._space)

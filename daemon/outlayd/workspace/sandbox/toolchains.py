@@ -21,6 +21,7 @@ SYSTEM = (
     *("/var/lib/alternatives", "/var/lib/ca-certificates", "/var/lib/dpkg", "/var/lib/gems"),
     *("/var/lib/ghc", "/var/lib/pacman", "/var/lib/rpm", "/var/lib/texmf"),
 )
+_SYSTEM_PREFIXES = tuple(f"{folder}/" for folder in SYSTEM)
 _INSTALLED = "lib lib64 libexec include share"
 # A file by which to know the folder above a `bin`, and the parts of that folder to show.
 _KINDS = {
@@ -40,6 +41,10 @@ _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     *("NODE_EXTRA_CA_CERTS", "PIP_CERT", "CARGO_HTTP_CAINFO", "GIT_SSL_CAINFO"),
 )
+
+
+def is_systems(path: str) -> bool:
+    return paths.as_folder(path).startswith(_SYSTEM_PREFIXES)
 
 
 class Toolchains:
@@ -101,7 +106,7 @@ class Toolchains:
         if entry.is_symlink():
             self._add_program(entry.path)
         elif entry.is_file() and entry.stat().st_mode & stat.S_IXUSR:
-            start = paths.first_bytes(entry.path, 256)
+            start = paths.peek(entry.path, 256)
             if interpreter := re.match(rb"#! ?(/\S+)", start):
                 self._add_program(os.fsdecode(interpreter[1]))
         elif _TOKEN_FILE.fullmatch(entry.name) or secrets.looks_secret(entry.path, entry.path):
@@ -141,7 +146,7 @@ class Toolchains:
         if paths.within(self._home, real) or paths.within(real, self._top):
             return False
         self.links |= {link: os.readlink(link) for link in links}
-        if not paths.within(real, self._home) and any(paths.within(real, one) for one in SYSTEM):
+        if not paths.within(real, self._home) and is_systems(real):
             return False
         self.shown.add(real)
         return True
