@@ -76,6 +76,7 @@ async def test_a_file_tool_asks_first_even_after_always(machine, access):
         ("", shell("git init -q --bare x; git -C x config core.fsmonitor y")),
         ("", shell("git init -q; echo y > .git/hooks/pre-commit")),
         ("", shell("mkdir .vscode; echo {} > .vscode/tasks.json; chmod 111 .vscode")),
+        ("", shell("mkdir .vscode; echo {} > .vscode/tasks.json; chmod 555 .vscode")),
         ("git init -q", shell(f"{HIDDEN_SUBMODULE}; git -C node_modules/x config core.pager y")),
     ],
 )

@@ -13,6 +13,7 @@ from tests.support.provider import delegate, say, use
 
 pytestmark = pytest.mark.usefixtures("needs_sandbox")
 MIB = 2**20
+THREADS = "import threading; [threading.Timer(5, int).start() for _ in range(900)]"
 
 
 async def test_a_sessions_commands_share_tmp_and_another_session_does_not(machine):
@@ -85,6 +86,7 @@ async def test_nothing_waits_for_an_editor_a_pager_or_a_password(machine, access
             "memory",
         ),
         ("while :; do sleep 30 & done", "more than 100 processes"),
+        (f'/usr/bin/python3 -c "{THREADS}"', "more than 800 threads"),
         ("while :; do cat /dev/zero >> /tmp/log; done 2> /dev/null", "filled /tmp"),
         ("cat /dev/zero > /dev/shm/log", "filled /tmp"),
         ("cat /dev/zero > ~/log", "which holds 25 MiB"),

@@ -104,12 +104,13 @@ def _flag(context: Context, changes: list[Change]) -> None:
 
 async def _review(context: Context, changes: list[Change], remarks: list[str]) -> None:
     """Each change that the person has a say in is removed from `changes`."""
-    workspace, project = context.workspace, context.workspace.guards.project
+    workspace = context.workspace
+    project = workspace.guards.project
     taken_back: dict[Change, Path] = {}
 
     def take_back() -> None:
         for change in list(changes):
-            if all(version is None or version.is_whole for version in change[1:]):
+            if change.can_be_taken_back:
                 with suppress(OSError):
                     copy = _keep_copy(context, change)
                     project.restore(change.path, change.before)
@@ -133,7 +134,9 @@ async def _review(context: Context, changes: list[Change], remarks: list[str]) -
     try:
         await trio.to_thread.run_sync(take_back)
         names = ", ".join(map(name_of, taken_back))
-        shown = (diffs.unified(name_of(one), *map(_text, one[1:])) for one in taken_back)
+        shown = (
+            diffs.unified(name_of(one), _text(one.before), _text(one.after)) for one in taken_back
+        )
         detail = workspace.masked(cut_output("".join(shown), DIFF_BYTES_MAX), context.person)
         summary = f"Keep a command's change to {names}, {RUNS_UNASKED}"
         if taken_back and await context.person.allows(

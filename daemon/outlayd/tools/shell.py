@@ -45,7 +45,8 @@ class HeadAndTail:
     def __init__(self, bytes_max: int) -> None:
         self._head_bytes = bytes_max // 3
         self._tail_bytes = bytes_max - self._head_bytes  # the verdict usually comes last
-        self.head, self.tail = bytearray(), bytearray()
+        self.head = bytearray()
+        self.tail = bytearray()
         self.left_out = 0
 
     def add(self, chunk: bytes | bytearray) -> None:
@@ -159,7 +160,9 @@ class _Command:
                     await collect()
 
     def result(self) -> Output:
-        context, output, status = self._context, self._output, self._status
+        context = self._context
+        output = self._output
+        status = self._status
         if context.exact and status == 0:
             return Output(context.cut("The command ran.") if output.left_out else output.text())
         ending = (

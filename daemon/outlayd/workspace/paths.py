@@ -109,9 +109,9 @@ def last_change(path: str) -> tuple[int, int] | None:
 
 
 def reopen_folder(real: str) -> None:
-    """Give its owner back the right to look into it."""
+    """Give its owner back the rights to list it and to change it."""
     with suppress(OSError), parent_of(as_folder(real)) as folder:
-        os.chmod(f"/proc/self/fd/{folder}", os.fstat(folder).st_mode | stat.S_IRUSR | stat.S_IXUSR)
+        os.chmod(f"/proc/self/fd/{folder}", os.fstat(folder).st_mode | stat.S_IRWXU)
 
 
 def replace_file(real: str, data: bytes, like: os.stat_result | None = None) -> None:

@@ -62,6 +62,10 @@ class Change(NamedTuple):
     before: Version | None
     after: Version
 
+    @property
+    def can_be_taken_back(self) -> bool:
+        return self.after.is_whole and (self.before is None or self.before.is_whole)
+
 
 def has_such_a_name(path: str) -> bool:
     """`path` begins with a slash, and is relative to the project."""
@@ -145,7 +149,9 @@ def _could_run_something(path: str, version: Version) -> bool:
 
 def restore(path: str, version: Version | None) -> None:
     """Make the path be that version, or be nothing."""
-    name = os.path.basename(path)
+    parent, name = os.path.split(path)
+    if not os.access(parent, os.W_OK):
+        paths.reopen_folder(parent)
     if version and not version.is_link:
         paths.replace_file(path, version.data, like=version.status)
         return

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 
-from outlayd.workspace import paths
 from outlayd.workspace.project import autorun, secrets
 from outlayd.workspace.project.autorun import Change, Version
 from outlayd.workspace.project.survey import Findings, Survey

@@ -22,6 +22,7 @@ import sys
 LOOK_EVERY_MS = 50
 _RUNAWAY = 137  # the exit status, as after SIGKILL
 _DISK_BYTES_KEPT = 256 * 2**20  # the daemon needs room to go on
+_THREADS_PER_PROCESS = 8  # each takes a process id, of which the daemon needs some too
 _PR_SET_DUMPABLE = 4
 _KEYCTL = {"x86_64": 250, "aarch64": 219, "riscv64": 219}
 _KEYCTL_JOIN_SESSION_KEYRING = 1
@@ -81,6 +82,13 @@ def _bytes_of(path: str, *fields: bytes) -> int:
     return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(fields))
 
 
+def _threads_of(process: str) -> int:
+    try:
+        return os.stat(f"{process}/task").st_nlink - 2
+    except OSError:  # it has just ended
+        return 0
+
+
 def _free_bytes(folder: str) -> int:
     status = os.statvfs(folder)
     return status.f_bavail * status.f_frsize if status.f_favail or not status.f_files else 0
@@ -102,6 +110,9 @@ class _Bounds:
         processes = [f"/proc/{name}" for name in os.listdir("/proc") if name.isdigit()]
         if len(processes) > self._processes_max:
             return f"it had more than {self._processes_max} processes"
+        threads_max = _THREADS_PER_PROCESS * self._processes_max
+        if sum(map(_threads_of, processes)) > threads_max:
+            return f"it had more than {threads_max} threads"
         if self._has_too_much_memory(processes):
             return f"it took more than {self._memory_bytes_max // 2**20} MiB of memory"
         for folder in self._temporary:
