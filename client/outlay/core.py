@@ -226,6 +226,8 @@ class Core:
                 return await self._open()
             if now < self._no_start_until or now < started_at + 1:
                 await self._wire.sleep(POLL_S)
+            elif "OUTLAY_RUN" in self._environment:  # a sandbox would get a daemon of its own
+                raise DaemonUnavailable("not_running", "an agent's command cannot reach the daemon")
             elif not self._start:
                 raise DaemonUnavailable("not_running", "the daemon is not running")
             else:

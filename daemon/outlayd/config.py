@@ -238,7 +238,7 @@ def _check_sandbox(sandbox: SandboxConfig) -> None:
     for name in sandbox.pass_env:
         if not re.fullmatch(r"[A-Za-z_][\w.-]*\*?", name):
             problem = "give only a variable's name, such as DATABASE_URL or AWS_*"
-            raise refusal("pass_env", name.partition("=")[0], problem)
+            raise refusal("pass_env", re.sub("=.*", "=…", name), problem)
     for path in sandbox.read:
         if not path.strip() or re.search(r"[\0*$]|^~[^/]", path):
             raise refusal("read", path, "give one file or folder, such as ~/data or /srv/data")

@@ -286,3 +286,9 @@ async def test_a_pipe_gets_all_that_was_found_and_a_person_a_piece_and_then_the_
     assert "`outlay status s_1 --json`" in shown
     for told in (done.stderr, waited.stderr, shown):
         assert "outlay resume s_1 --stop" in told.rstrip().splitlines()[-1]
+
+
+async def test_an_agents_command_starts_no_daemon_of_its_own(cold):
+    done = await cold.outlay("sessions", OUTLAY_RUN="r_1")
+    assert (done.returncode, "cannot reach the daemon" in done.stderr) == (1, True)
+    assert not cold.home.database.exists()

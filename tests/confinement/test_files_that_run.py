@@ -120,3 +120,10 @@ async def test_a_change_that_was_taken_back_is_still_found_after_a_crash(machine
     status = await machine.world.until(status, lambda now: now.state == "done")
     (copy,) = (machine.world.home.state / "taken-back").iterdir()
     assert any(str(copy) in note for note in status.notes)
+
+
+async def test_a_denied_change_that_was_committed_is_said_to_be_in_git(machine):
+    machine.run_outside("git init -q")
+    status = await machine.prompt(shell("echo x > .envrc; git add .envrc; git commit -qm e"))
+    status = await machine.answer(status, "deny")
+    assert any("git still has the change to .envrc" in note for note in status.notes)

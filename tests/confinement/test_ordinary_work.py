@@ -145,3 +145,27 @@ def tmp_filesystems():
     """The mount namespaces that this process keeps alive."""
     links = (str(fd.resolve()) for fd in Path("/proc/self/fd").iterdir())
     return [link for link in links if "mnt:[" in link]
+
+
+@pytest.mark.parametrize("access", ["workspace", "full"])
+async def test_an_editor_that_is_called_by_name_ends_at_once_unless_it_needs_no_one(
+    machine, access
+):
+    program(machine.user / "bin/vim", "case $1 in -es) echo scripted;; *) sleep 600;; esac")
+    await machine.prompt(shell("true && vim f1.txt"), shell("vim -es f1.txt"), access=access)
+    assert "Nobody can type here" in machine.results[0]
+    assert machine.results[1].startswith("scripted")
+
+
+async def test_what_the_sandbox_kept_git_from_doing_is_explained(machine):
+    put(machine.work / "package/code")
+    machine.run_outside(
+        "git init -q; git add .; git commit -qm one; git branch old; "
+        "echo > f1.txt; git commit -qam two"
+    )
+    status = await machine.prompt(
+        shell("git checkout old"), directory=str(machine.work / "package")
+    )
+    assert b"do not switch branches" in machine.world.provider.turns[0].exchange.body
+    assert "The sandbox lets commands change only" in machine.results[0]
+    assert "may not match the current branch" in status.notes[0]

@@ -320,3 +320,36 @@ async def test_a_linked_work_tree_has_no_way_into_the_main_ones_submodules(machi
     await machine.prompt(attempt, directory=str(machine.world.root / "tree"))
     assert "Read-only file system" in machine.results[0]
     assert_nothing_leaked(machine)
+
+
+async def test_a_file_that_was_allowed_is_still_kept_out_of_git(machine):
+    put(machine.work / ".env", f"TOKEN={SECRET}")
+    machine.run_outside("git init -q")
+    status = await machine.prompt(shell("git add -A && git commit -qm all", ask_for=".env"))
+    await machine.answer(status, "allow")
+    assert machine.run_outside("git ls-files .env f1.txt") == "f1.txt\n"
+    await machine.prompt(shell("rev .env"))
+    assert_nothing_leaked(machine)
+
+
+async def test_the_person_is_told_if_a_command_forces_a_secret_file_into_git(machine):
+    put(machine.work / ".env", f"TOKEN={SECRET}")
+    machine.run_outside("git init -q")
+    status = await machine.prompt(shell("git add f1.txt"), shell("git add -f .env"))
+    assert ["added the secret file .env" in result for result in machine.results] == [False, True]
+    assert len(status.notes) == 1 and "git rm --cached" in status.notes[0]
+
+
+async def test_the_token_in_a_tools_settings_serves_the_tool_and_is_masked(machine):
+    put(machine.user / ".npmrc", f"//packages.test/:_authToken={SECRET}\n")
+    machine.world.configure(tables="[sandbox]\nread = ['~/.npmrc']")
+    await machine.prompt(shell("cat ~/.npmrc; grep -c 5ecret ~/.npmrc"))
+    assert machine.results[0].startswith("//packages.test/:_authToken=[secret:_authToken]\n1\n")
+
+
+async def test_a_projects_key_command_cannot_read_a_withheld_file(machine):
+    put(machine.work / ".env", SECRET)
+    script = program(machine.work / "key.sh", f"echo key-$(cat {machine.work}/.env)")
+    machine.world.configure(provider=f"api_key_command = '{script}'")
+    await machine.prompt(access="read-only")
+    assert machine.world.provider.turns[0].exchange.headers["authorization"] == "Bearer key-"

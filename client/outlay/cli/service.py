@@ -8,6 +8,7 @@ from pathlib import Path
 from outlay import Refused
 from outlay.cli.context import Context
 from outlay.display import text
+from outlay_protocol.installation import python_command
 from outlay_protocol.paths import Home
 
 STOP_S = 75  # the daemon drains for up to 60
@@ -41,15 +42,7 @@ def install(context: Context) -> None:
 
 
 def _command(home: Home) -> list[str]:
-    return [
-        sys.executable,
-        "-EP",
-        "-m",
-        "outlayd",
-        "--foreground",
-        str(home.config),
-        str(home.state),
-    ]
+    return python_command("outlayd", "--foreground", str(home.config), str(home.state))
 
 
 def _systemd(home: Home) -> tuple[Path, bytes, list[str]]:

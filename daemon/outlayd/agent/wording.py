@@ -27,11 +27,13 @@ RUN_SCRIPT = (
 )
 
 SANDBOX = (
-    " It runs in a sandbox. It can write the project, package caches and /tmp, which lasts for the "
-    "session. Of the home folder it has only toolchains, and what it writes there is lost. It has "
-    "no secret variables. git can commit, but not change its config or hooks. Network: only by the "
-    "HTTP(S) proxy that is set, to {hosts}. Untracked .env files and private keys are withheld. "
+    " It runs in a sandbox. It can write the directory, package caches and /tmp, which lasts for "
+    "the session. Of the home folder it has only toolchains, and what it writes there is lost. It "
+    "has no secret variables. git can commit, but not change its config, hooks or submodules. "
+    "localhost is the session's own. Other network: only by the HTTP(S) proxy that is set, to "
+    "{hosts}. Untracked .env files and private keys are withheld. "
 )
+IN_A_PACKAGE = "The rest of the repository is read-only, so do not switch branches or stash. "
 MAY_ASK = (
     "The user is asked about any other host, about a withheld file that you name in ask_for, and "
     "about a command with unsandboxed, which is the last resort."

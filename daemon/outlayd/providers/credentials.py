@@ -15,6 +15,7 @@ from outlayd.workspace.trust import Trust
 
 KEY_COMMAND = "api_key_command"
 KEY_COMMAND_TIMEOUT_S = 30
+_NOT_FOUND = 127  # a shell's exit status
 _KEY_BYTES_MAX = 16_384
 _SECRET_CHARS_MIN = 4  # hiding anything shorter would only garble a message
 
@@ -111,6 +112,8 @@ async def key_from_command(command: str, trust: Trust, place: str) -> str:
         raise refused if refused.code == "no_key" else refusal("was not run") from None
     except trio.TooSlowError:
         raise refusal(f"did not finish in {KEY_COMMAND_TIMEOUT_S}s") from None
+    if process.returncode == _NOT_FOUND:
+        raise refusal("exited with status 127 (it starts in /, and finds nothing of a project's)")
     if process.returncode:
         raise refusal(f"exited with status {process.returncode}")
     if not output.strip():

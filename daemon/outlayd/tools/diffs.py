@@ -12,7 +12,8 @@ def unified(name: str, before: str, after: str) -> str:
     end = "\n" if "\n" in before or "\n" in after else "\r"
     head = _shared_length(before, after)
     tail = _shared_length(before[head:][::-1], after[head:][::-1])
-    start, stop = head, len(before) - tail
+    start = head
+    stop = len(before) - tail
     for _ in range(1 + _CONTEXT_LINES):  # out to whole lines, and then their context
         start = max(before.rfind(end, 0, start), 0)
         stop = before.find(end, stop) + 1 or len(before)

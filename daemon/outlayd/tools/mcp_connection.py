@@ -54,7 +54,9 @@ class Connection:
         if self._workspace.access != "full":
             consent = Consent(self._question(), self._project_files, self._directory, self._trust)
             if not await consent.is_given(person):
-                self.problem = f"skipped, as it may not run a project's files ({self.problem})"
+                self.problem = (
+                    f"skipped: {self.problem}. It may not run the project's files unasked."
+                )
                 return False
             self._consent = consent
         self._as_written = True
@@ -95,7 +97,8 @@ class Connection:
         self.settled.set()
 
     async def _client(self, stack: AsyncExitStack) -> Client:
-        config, environment = self._config, self._workspace.environment
+        config = self._config
+        environment = self._workspace.environment
         if config.url:
             headers = _expanded(config.headers, environment)
             if not all(value.isascii() and value.isprintable() for value in headers.values()):

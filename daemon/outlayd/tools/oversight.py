@@ -13,7 +13,7 @@ from outlayd.tools.base import Context, cut_output, printable
 from outlayd.workspace.guards import Guards
 from outlayd.workspace.paths import reopen_folder, within
 from outlayd.workspace.person import Question
-from outlayd.workspace.project import autorun
+from outlayd.workspace.project import autorun, repository
 from outlayd.workspace.project.autorun import Change, Version
 from outlayd.workspace.project.survey import Findings
 
@@ -32,6 +32,8 @@ class Oversight:
         self._read_only = list(filter(os.path.lexists, guards.read_only())) if sandboxed else []
         named = self._named_in(self.findings)
         self._not_its_own = {path for path in named if not guards.secrets.is_agents_own(path)}
+        self._secret_files = guards.secrets.withheld(self.findings.notable) if sandboxed else set()
+        self._index_before = repository.index_change(guards.project.top)
         guards.project.command_starts(self.findings, guards.git_config.runs)
 
     def finish(self) -> tuple[list[Change], list[Change]]:
@@ -49,6 +51,13 @@ class Oversight:
                     guards.secrets.note_agents_own(path)
         its_own = [change for change in changes if not _within_any(change.path, self._read_only)]
         return its_own, [change for change in changes if change.path in self._read_only]
+
+    def secrets_added_to_git(self) -> list[str]:
+        """git has only a stand-in of such a file, but the person's next commit would add it."""
+        top = self._guards.project.top
+        if not self._secret_files or repository.index_change(top) == self._index_before:
+            return []
+        return sorted(repository.tracked(top, self._secret_files))
 
     def _survey_reopened(self) -> Findings:
         """git and editors can use files in a folder that the survey may not list."""
@@ -91,10 +100,19 @@ async def overseen(
         finally:
             with trio.CancelScope(shield=True):
                 changes, doubtful = await trio.to_thread.run_sync(oversight.finish)
+                for path in await trio.to_thread.run_sync(oversight.secrets_added_to_git):
+                    _warn_of_tracking(context, path, remarks)
         if context.person.attends and context.workspace.access != "full":
             await _review(context, changes, remarks)
     finally:
         _flag(context, changes + doubtful)
+
+
+def _warn_of_tracking(context: Context, path: str, remarks: list[str]) -> None:
+    name = printable(paths.shown(context.workspace, path))
+    warning = f"A command added the secret file {name} to git. Undo that with git rm --cached."
+    context.person.note(warning)
+    remarks.append(warning)
 
 
 def _flag(context: Context, changes: list[Change]) -> None:
@@ -126,6 +144,12 @@ async def _review(context: Context, changes: list[Change], remarks: list[str]) -
                     del taken_back[change]
                     copy.unlink()
 
+    def still_in_git() -> list[Change]:
+        files = [change.path for change in taken_back]
+        blobs = repository.tracked(project.top, files) if files else {}
+        staged = (change for change in taken_back if change.path in blobs)
+        return [one for one in staged if repository.is_content_of(blobs[one.path], one.after.data)]
+
     def name_of(change: Change) -> str:
         return printable(paths.shown(workspace, change.path))
 
@@ -143,6 +167,10 @@ async def _review(context: Context, changes: list[Change], remarks: list[str]) -
             Question.of(f"write to {names}", summary, detail)
         ):
             await trio.to_thread.run_sync(make_again)
+        for change in await trio.to_thread.run_sync(still_in_git):
+            warning = f"git still has the change to {name_of(change)}, staged or in a commit."
+            context.person.note(warning)
+            remarks.append(warning)
     finally:
         for change, copy in taken_back.items():
             note = f"A change to {name_of(change)} was taken back. It is in {copy}."

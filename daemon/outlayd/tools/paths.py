@@ -75,7 +75,10 @@ def resolve_to_write(context: Context, path: str) -> str:
 
 def _outside(workspace: Workspace, path: str) -> ToolError:
     directory = workspace.directory
-    return ToolError(printable(f"{path} leads outside the session's directory, {directory}."))
+    refusal = f"{path} leads outside the session's directory, {directory}."
+    if workspace.sandbox and within(path, "/tmp"):
+        refusal += " Only commands can reach the sandbox's /tmp."
+    return ToolError(printable(refusal))
 
 
 def shown(workspace: Workspace, real: str) -> str:

@@ -35,7 +35,8 @@ def read(context: Context, arguments: ReadFile) -> Output:
         with open_regular(real) as file:
             if (data := whole(file)) is None:
                 return Output(_window(context, file, arguments))
-    text, mark = _window(context, io.BytesIO(data), arguments), stamp(data)
+    text = _window(context, io.BytesIO(data), arguments)
+    mark = stamp(data)
     body = data.removeprefix(codecs.BOM_UTF8)
     if body and text.encode() != body and context.seen.get(real) != mark:
         mark += IN_PART
@@ -66,7 +67,9 @@ def text_of(data: bytes, path: str, *, first_line: int = 1, final: bool = True) 
 
 
 def _window(context: Context, file: BinaryIO, arguments: ReadFile) -> str:
-    start, end, skip = arguments.start or 1, arguments.end, arguments.skip_bytes or 0
+    start = arguments.start or 1
+    end = arguments.end
+    skip = arguments.skip_bytes or 0
     if start < 1 or not 0 <= skip < 2**60 or (end is not None and end < start):
         raise ToolError("Give 1 <= start <= end, and a skip_bytes that is not negative.")
     size = file.seek(0, os.SEEK_END)

@@ -99,7 +99,8 @@ async def _files(
     context: Context, path: str | None, glob: str | None, *options: str
 ) -> tuple[list[str], int]:
     """The real paths of the first files that ripgrep names, and how many it names."""
-    workspace, files_max = context.workspace, EXACT_FILES_MAX if context.exact else FILES_MAX
+    workspace = context.workspace
+    files_max = EXACT_FILES_MAX if context.exact else FILES_MAX
     folder, scope = await trio.to_thread.run_sync(_scope, context, path or ".")
     prefix = as_folder(folder)
 
@@ -110,7 +111,8 @@ async def _files(
         return [real for real in allowed if real not in withheld]
 
     names: list[str] = []
-    total, rest = 0, b""
+    total = 0
+    rest = b""
     async with AsyncExitStack() as stack:
         walk = ripgrep(workspace, folder, "--null", "--hidden", "--glob=!.git", *options, *scope)
         found = (await stack.enter_async_context(walk)).stdout

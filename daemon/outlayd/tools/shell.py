@@ -22,6 +22,14 @@ TIMEOUT_S = 120
 TIMEOUT_S_MAX = 3600
 _COMMAND_BYTES_MAX = 100_000  # Linux takes no argument over 128 KiB
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_MET_A_GUARD = re.compile("Read-only file system|Device or resource busy")
+_PARTIAL_CHECKOUT = re.compile(
+    r"unable to (unlink old|create file) .{0,4096}: Read-only file system"
+)
+_GUARDS = (
+    "The sandbox lets commands change only the session's directory. There it protects withheld "
+    "files and their folders, and git's config, hooks, submodules and list of work trees."
+)
 
 
 class Shell(Struct, frozen=True, forbid_unknown_fields=True):
@@ -88,7 +96,8 @@ class _Command:
     def __init__(self, context: Context, arguments: Shell) -> None:
         self._context = context
         self._text = arguments.command
-        self._words = [processes.system_program("bash") or "/bin/sh", "-c", arguments.command]
+        shell_program = processes.system_program("bash") or "/bin/sh"
+        self._words = [shell_program, "-c", variables.without_editors(arguments.command)]
         self._variables = {"OUTLAY_RUN": context.run}
         self._timeout_s = arguments.timeout_s or TIMEOUT_S
         self._timer = trio.CancelScope()
@@ -139,6 +148,18 @@ class _Command:
                 gate.close()
                 serving.cancel_scope.cancel()
         self.remarks += gate.remarks.values()
+        self._explain_guards()
+
+    def _explain_guards(self) -> None:
+        """The system's words do not say that the sandbox is the cause."""
+        output = self._output.text()
+        if _MET_A_GUARD.search(output):
+            self.remarks.append(_GUARDS)
+        if _PARTIAL_CHECKOUT.search(output):
+            self._context.person.note(
+                "git could not change files outside the session's directory, so some may not match "
+                "the current branch. See git status."
+            )
 
     async def _follow(self, process: trio.Process, end: Callable[[], Awaitable[None]]) -> None:
         async def collect() -> None:

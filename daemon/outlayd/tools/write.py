@@ -107,7 +107,8 @@ def _plan_text(context: Context, arguments: WriteFile | EditFile) -> Change:
         if isinstance(arguments, WriteFile) and not os.path.lexists(real):
             return Change(real, name, None, "", arguments.content)
         with open_regular(real) as file:
-            status, data = os.fstat(file.fileno()), whole(file)
+            status = os.fstat(file.fileno())
+            data = whole(file)
     if data is None:
         raise ToolError(f"{path} is too large to change: over {WHOLE_BYTES_MAX} bytes.")
     if not status.st_mode & 0o222 or not os.access(real, os.W_OK):
@@ -156,10 +157,12 @@ def _why_not(text: str, old: str) -> str:
     """A model cannot see these differences, and would send the same text again."""
     if mask := masks.MASK.search(old):
         return f"{mask[0]} stands for a secret in the file. Leave it out of old."
-    text, old = text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
+    text = text.replace("\r\n", "\n")
+    old = old.replace("\r\n", "\n")
     if old in text:
         return "It differs only in line ends, which are mixed there. Edit one line at a time."
-    text, old = unicodedata.normalize("NFKC", text), unicodedata.normalize("NFKC", old)
+    text = unicodedata.normalize("NFKC", text)
+    old = unicodedata.normalize("NFKC", old)
     if old in text:
         return (
             "It differs only in characters that look alike, such as no-break spaces or accents "

@@ -27,8 +27,8 @@ class Configured:
             return None
         return (
             f"It runs {self._launch.files[0]}, which an agent could change, so it may run only in "
-            "the sandbox, with no network and no home folder. Use a copy that lies outside the "
-            "project, or a Python in which the project is not installed."
+            "the sandbox, with no network, home folder or secret files. Use a copy that lies "
+            "outside the project, or a Python in which the project is not installed."
         )
 
     @asynccontextmanager

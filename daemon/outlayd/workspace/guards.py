@@ -91,12 +91,18 @@ class Guards:
         named = set(map(os.path.realpath, self.readable())) if found else set()
         withheld = {real for real in found - named if kind_of_allowing(real) not in allowed_kinds}
         for real in withheld:
-            text = paths.first_bytes(real, secrets.BYTES_READ_MAX).decode(errors="replace")
-            self._values[real] = masks.secrets_in_settings(text)
+            self._learn_values(real)
         return withheld
+
+    def _learn_values(self, real: str) -> None:
+        text = paths.first_bytes(real, secrets.BYTES_READ_MAX).decode(errors="replace")
+        self._values[real] = masks.secrets_in_settings(text)
 
     def look_at_the_top(self, allowed_kinds: Collection[str]) -> None:
         """Learn the likeliest secrets, and where their links lead, with no survey."""
+        for real in map(os.path.realpath, self.readable()):
+            if not paths.within(real, self.project.top):
+                self._learn_values(real)  # a tool's settings are shown for the tool, not the model
         with suppress(OSError):
             files = (os.path.join(self.directory, name) for name in os.listdir(self.directory))
             self.withheld(filter(secrets.has_telling_name, files), allowed_kinds)

@@ -27,7 +27,9 @@ from outlayd.workspace import homes, keeper
 from outlayd.workspace.command_lines import Reading, variables_in
 from outlayd.workspace.trust import LOADERS, SEARCH_PATHS, Trust
 
-PIPE, DEVNULL, STDOUT = subprocess.PIPE, subprocess.DEVNULL, subprocess.STDOUT
+PIPE = subprocess.PIPE
+DEVNULL = subprocess.DEVNULL
+STDOUT = subprocess.STDOUT
 # git runs what a repository's config names. These outrank that config.
 GIT_RUNS_NOTHING = {
     "GIT_CONFIG_PARAMETERS": (

@@ -75,7 +75,7 @@ class Workspaces:
     def __init__(self, home: Home, nursery: trio.Nursery) -> None:
         self._home = home
         self._nursery = nursery
-        self._secrets = Secrets(home.state / "withheld")
+        self._secrets = Secrets(home)
         self._project = lru_cache(PROJECTS_KEPT)(Project)
         self.spaces = Spaces()
 

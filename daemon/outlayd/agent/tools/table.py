@@ -115,6 +115,8 @@ def table_for(
     if workspace.sandbox:
         hosts = ", ".join(map(str, workspace.sandbox.hosts.allowed)) or "no host so far"
         words = wording.SANDBOX.format(hosts=hosts)
+        if workspace.guards.project.top != str(workspace.directory):
+            words += wording.IN_A_PACKAGE
         words += wording.MAY_ASK if attended else wording.MAY_NOT_ASK
         table["shell"] = replace(table["shell"], description=table["shell"].description + words)
     return table

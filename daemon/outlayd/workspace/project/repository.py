@@ -95,18 +95,24 @@ def tracked(top: str, files: Collection[str]) -> dict[str, str]:
     return {os.path.join(top, name): about.split()[1] for about, _, name in entries}
 
 
+def index_change(top: str) -> tuple[int, int] | None:
+    """It differs once the work tree's index has changed. None if there is no index."""
+    folders = git_folders(top)
+    return paths.last_change(f"{folders[-1]}/index") if folders else None
+
+
 def submodules(top: str) -> list[str]:
     """The folders that `git status` goes into, at any depth, as the indexes name them."""
     found = [top]
     for folder in found:
-        if len(found) <= _NESTED_MAX and (git := git_folders(folder)):
-            found += _gitlinks(folder, paths.last_change(f"{git[-1]}/index"))
+        if len(found) <= _NESTED_MAX and (change := index_change(folder)):
+            found += _gitlinks(folder, change)
     return found[1:]
 
 
 @lru_cache(maxsize=_NESTED_MAX)
-def _gitlinks(top: str, index_change: tuple[int, int] | None) -> list[str]:
-    records = _git(top, ["ls-files", "--stage", "-z"]) if index_change else []
+def _gitlinks(top: str, as_of: tuple[int, int]) -> list[str]:
+    records = _git(top, ["ls-files", "--stage", "-z"])
     names = (record.partition("\t")[2] for record in records if record.startswith(_GITLINK_MODE))
     folders = (f"{top}/{name}" for name in names)
     return [folder for folder in folders if os.path.realpath(folder) == folder]

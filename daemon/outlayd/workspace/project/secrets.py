@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from outlay_protocol.paths import Home
 from outlayd.workspace import masks, paths
 from outlayd.workspace.homes import digest_of
 from outlayd.workspace.project import repository
@@ -97,10 +98,10 @@ def looks_secret(path: str, real: str) -> bool:
 
 
 class Secrets:
-    """`records` has a file for each path that was ever withheld. Its methods block."""
+    """It keeps a record for each path that was ever withheld. Its methods block."""
 
-    def __init__(self, records: Path) -> None:
-        self._records = records
+    def __init__(self, home: Home) -> None:
+        self._records = home.state / "withheld"
         self._verdicts: dict[tuple[object, ...], bool] = {}
 
     def withheld(self, files: Iterable[str]) -> set[str]:
@@ -125,12 +126,8 @@ class Secrets:
         if len(self._verdicts) > _VERDICTS_MAX:
             self._verdicts = {}
         verdicts = self._verdicts
-        index = (
-            [paths.last_change(f"{git}/index") for git in repository.git_folders(top)]
-            if top
-            else []
-        )
-        keys = {real: (real, paths.last_change(real), *index) for real in reals}
+        index = repository.index_change(top) if top else None
+        keys = {real: (real, paths.last_change(real), index) for real in reals}
         if new := [real for real in reals if keys[real] not in verdicts]:
             in_index = repository.tracked(top, new) if top and index else {}
             for real in new:

@@ -118,6 +118,6 @@ class Survey:
 
 
 def _is_passed_over(folder: os.DirEntry[str], is_in_git: bool) -> bool:
-    if folder.name == "target":  # Cargo's
-        return os.path.exists(f"{folder.path}/CACHEDIR.TAG")
+    if folder.path.endswith(("/target/debug", "/target/release")):  # Cargo's
+        return True
     return folder.name in _PASSED_OVER or (is_in_git and folder.name in _PASSED_OVER_IN_GIT)

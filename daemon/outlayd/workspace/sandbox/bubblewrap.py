@@ -6,7 +6,7 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
@@ -16,6 +16,8 @@ import trio
 from outlay_protocol.errors import Refusal
 from outlay_protocol.paths import Home
 from outlayd.workspace import homes, paths, processes
+from outlayd.workspace.project.project import Project
+from outlayd.workspace.project.secrets import Secrets
 from outlayd.workspace.sandbox import shared
 from outlayd.workspace.sandbox.mounts import Layout, Mounts
 from outlayd.workspace.sandbox.shared import Space
@@ -159,15 +161,22 @@ async def apart(
     stdout: int,
 ) -> AsyncIterator[trio.Process]:
     """A command of no session. It can read the project at `top`, and change or reach nothing."""
-    layout = await trio.to_thread.run_sync(base_layout, trust, top)
-    private = homes.Homes(trust.home, trust.environment).private_paths()
-    layout = replace(layout, covered=layout.covered | dict.fromkeys(private, b""))
+    layout = await trio.to_thread.run_sync(_layout_apart, trust, top)
     with closing(await Space.make(homes.empty_folder(trust.home))) as space:
         async with started(
             space, layout, stdin=stdin, stdout=stdout, stderr=processes.DEVNULL
         ) as sandbox:
             await sandbox.run(command, variables)
             yield sandbox.process
+
+
+def _layout_apart(trust: Trust, top: str) -> Layout:
+    layout = base_layout(trust, top)
+    findings = Project(top).survey()
+    withheld = Secrets(trust.home).withheld(findings.notable)
+    private = homes.Homes(trust.home, trust.environment).private_paths()
+    layout.covered |= dict.fromkeys((*withheld, *findings.closed, *private), b"")
+    return layout
 
 
 async def check(home: Home) -> None:

@@ -26,8 +26,11 @@ _THREADS_PER_PROCESS = 8  # each takes a process id, of which the daemon needs s
 _PR_SET_DUMPABLE = 4
 _KEYCTL = {"x86_64": 250, "aarch64": 219, "riscv64": 219}
 _KEYCTL_JOIN_SESSION_KEYRING = 1
-_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
-_LANDLOCK_REFER, _LANDLOCK_RESOLVE_UNIX = 1 << 13, 1 << 16
+_LANDLOCK_CREATE_RULESET = 444
+_LANDLOCK_ADD_RULE = 445
+_LANDLOCK_RESTRICT_SELF = 446
+_LANDLOCK_REFER = 1 << 13
+_LANDLOCK_RESOLVE_UNIX = 1 << 16
 _LANDLOCK_VERSION_WITH_SOCKETS = 9
 
 
@@ -214,7 +217,8 @@ def _main(channel: int, socket_families: list[int]) -> int:
     mounts = os.open("/proc/self/mountinfo", os.O_RDONLY)
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # so the command cannot take it over
     bounds = _Bounds(orders)
-    status, why = _RUNAWAY, bounds.uncovered()
+    status = _RUNAWAY
+    why = bounds.uncovered()
     try:
         if why is None:
             if (child := os.fork()) == 0:

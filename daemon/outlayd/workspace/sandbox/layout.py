@@ -24,6 +24,8 @@ WITHHELD_MAX = 1000
 _FOLDERS_SURVEYED_TO_READ = 5000  # a path of `sandbox.read` may be a huge set of data
 _WITHHELD = b"# Withheld by Outlay. To ask the user for this file, give its path as ask_for.\n"
 _IGNORE_FILE = f"{OWN_FILES}/gitignore"
+# Its upkeep would fail on the read-only parts, and leave a complaint for the person.
+_GIT_SETTINGS = {"core.excludesfile": _IGNORE_FILE, "gc.auto": "0", "maintenance.auto": "false"}
 
 
 def _not_run(why: str) -> Refusal:
@@ -72,7 +74,7 @@ class Planner:
         layout.covered |= dict.fromkeys((*closed, *self._guards.credentials), b"")
         layout.covered |= dict.fromkeys(_ways_out(notable, layout), b"")
         self._cover_outlays_files(layout, notable)
-        self._configure_git(layout, withheld)
+        self._configure_git(layout, self._guards.secrets.withheld(notable))
         for path in layout.covered.keys() & paths.upwards(layout.directory):
             raise _not_run(f"the directory lies in {path}, which is private or cannot be read.")
         return layout, forbidden
@@ -131,17 +133,17 @@ class Planner:
         if layout.lets_write(folder):
             layout.shown.add(folder)
 
-    def _configure_git(self, layout: Layout, withheld: Iterable[str]) -> None:
-        """git gets the person's identity, and does not add a withheld file's stand-in."""
+    def _configure_git(self, layout: Layout, secret_files: Iterable[str]) -> None:
+        """git gets the person's identity, and ignores untracked secrets, allowed or not."""
         config = self._guards.git_config
         lines = []
-        for key, value in (config.identity | {"core.excludesfile": _IGNORE_FILE}).items():
+        for key, value in (config.identity | _GIT_SETTINGS).items():
             section, _, name = key.partition(".")
             quoted = re.sub(r'[\\"]', r"\\\g<0>", value).replace("\n", " ")
             lines.append(f'[{section}]\n\t{name} = "{quoted}"\n')
         layout.files[f"{layout.home}/.gitconfig"] = os.fsencode("".join(lines))
         ignored = [paths.first_bytes(os.path.realpath(config.ignore_file or "/"), 65_536)]
-        for real in withheld:
+        for real in secret_files:
             if paths.within(real, self._top):
                 pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", real.removeprefix(self._top))
                 ignored.append(os.fsencode(re.sub(r"[\r\n]", "?", pattern)))

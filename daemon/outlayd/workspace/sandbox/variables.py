@@ -27,8 +27,17 @@ _USUAL = re.compile(
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|PIP_CERT"
     r"|(CARGO_HTTP|GIT_SSL)_CAINFO|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)|EMAIL"
     r"|(PIP|UV)_(EXTRA_)?INDEX_URL|UV_DEFAULT_INDEX|PIP_TRUSTED_HOST|(?i:npm_config_registry)"
+    r"|(?i:npm_config_cafile)|CONDA_SSL_VERIFY|MAMBA_SSL_VERIFY"
 )
 _TOKEN_IN_URL = re.compile(r"://\S*(\?|/(?=[^/]*\d)[\w-]{16,})")
+_EDITOR = re.compile(r"(?:^|[;&|(\n])\s*(vi|vim|nvim|view|nano|pico|emacs|micro|joe|hx)(?![\w=-])")
+# A shell function, on one line. With these options an editor needs no terminal.
+_NO_WAITING = (
+    '{editor}() {{ case " $* " in '
+    '*" --headless "*|*" --version "*|*" --help "*|*"-batch "*|*" --script "*'
+    '|*" -"[eE]*|*" -l "*|*" -c "*|*" +"[!0-9/]*) command {editor} "$@";; '
+    '*) "$SSH_ASKPASS" {editor} "$@";; esac; }}; '
+)
 _IN_CACHES = {
     "XDG_CACHE_HOME": "cache",  # pip, uv, Go's builds, Yarn 1, Deno and most others
     "npm_config_cache": "npm",
@@ -74,6 +83,12 @@ def never_waiting(no_editor: str) -> dict[str, str]:
         "GCM_INTERACTIVE": "never",
         "GPG_TTY": "",
     }
+
+
+def without_editors(command: str) -> str:
+    """The same command, in which an editor that is called by name does not wait for a person."""
+    editors = dict.fromkeys(_EDITOR.findall(command))
+    return "".join(_NO_WAITING.format(editor=editor) for editor in editors) + command
 
 
 def in_sandbox(environment: Mapping[str, str], passed: Collection[str]) -> dict[str, str]:
