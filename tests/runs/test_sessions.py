@@ -356,3 +356,26 @@ async def test_a_fork_shows_the_limits_of_its_agents_preset(world):
     status = await world.run(agent="brief")
     fork = await world.call(commands.Fork(session=status.session))
     assert fork.budget.tree.limits == status.budget.tree.limits
+
+
+async def test_deleting_erases_what_a_providers_error_quoted(world):
+    error = {"error": {"message": "flagged: 'my tangerine plan'"}}
+    world.provider.script = lambda turn: turn.exchange.respond(400, error)
+    status = await world.run("my tangerine plan")
+    await world.call(commands.DeleteSession(session=status.session))
+    await world.shut_down()
+    assert b"tangerine" not in world.home.database.read_bytes()
+
+
+async def test_a_restart_reads_only_the_questions_that_are_still_in_hand(world):
+    def write_another_file(turn):
+        return use(call("write_file", path=f"new{turn.step}", content="x"))
+
+    world.provider.script = write_another_file
+    status = await world.run(access="ask")
+    for _ in range(3):
+        await world.call(commands.AnswerApproval(approval=status.approvals[0].id, choice="allow"))
+        status = await world.wait(status)
+    await world.restart()
+    tree = world.daemon.sessions.get(status.session).trees[0]
+    assert [one.name for one in tree.questions.unheeded.values()] == [status.approvals[0].id]

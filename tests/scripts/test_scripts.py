@@ -336,3 +336,23 @@ async def test_a_script_sees_the_tokens_used_under_a_limit_in_dollars(world):
     source = "await rlm('x')\n[ctx.budget()[part]['tokens'] for part in ('limits', 'used')]"
     status = await world.run("", script=source, usd=1)
     assert json.loads(status.answer) == [None, world.provider.tokens]
+
+
+async def test_a_persons_script_answers_what_it_returned_with_no_mask(world):
+    (world.work / ".env").write_text("DB_PASSWORD=staging2024\n")
+    status = await world.run("deploy staging2024", script="ctx.input")
+    assert status.answer == "deploy staging2024"
+
+
+async def test_a_script_with_bad_arguments_is_said_to_have_failed(world):
+    world.provider.script = lambda turn: (
+        say(turn.results[0]) if turn.step else use(call("run_script"))
+    )
+    assert (await world.run()).answer.startswith("The script failed: Not run: bad arguments")
+
+
+async def test_delegate_is_no_tool_for_ctx_call(world):
+    status = await world.run("", script="await ctx.call('delegate', brief='x')")
+    assert "no tool 'delegate'" in status.error
+    started = await world.events(status, events.ToolStarted)
+    assert [event.tool for event in started] == ["run_script", "delegate"]

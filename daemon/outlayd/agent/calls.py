@@ -22,7 +22,11 @@ async def call_model(
     output_tokens: int,
     output_tokens_min: int = OUTPUT_TOKENS_MIN,
 ) -> Result:
-    """`prepare` puts the conversation in its final form, once the call is admitted."""
+    """`prepare` puts the conversation in its final form, once the call is admitted.
+
+    The run may have ended by the time that this returns. Settling its call can leave another run
+    of the tree with too little, and under the policy `fail` that ends them all.
+    """
     run = agent.run
     conversation = agent.conversation
     feed = agent.tree.feed

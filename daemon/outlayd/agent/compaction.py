@@ -99,7 +99,8 @@ def _replace_with(agent: Agent, summary: str) -> None:
     if agent.tree.record.kind != "handoff":
         text += wording.RESUME_TASK + conversation.task
     conversation.add(Summary(text, conversation.prefix_name, conversation.task))
-    agent.run.work()
+    if not agent.run.has_ended:
+        agent.run.finish_compacting()
 
 
 def recover_from_overflow(agent: Agent) -> bool:

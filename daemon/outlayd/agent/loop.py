@@ -79,11 +79,16 @@ async def _take_turn(agent: Agent) -> None:
     if not isinstance(result, Paid):
         _handle_no_reply(agent, result)
     elif result.response.stop == "length" and result.output_cap < full_output:
-        run.ask_in_full()
-        if result.response.text:
-            run.remember_words(result.response.text)
+        _handle_reply_cut_by_budget(run, result.response)
     else:
         _handle_reply(agent, result.response)
+
+
+def _handle_reply_cut_by_budget(run: Run, reply: Reply) -> None:
+    if not run.has_ended:
+        run.ask_in_full()
+        if reply.text:
+            run.remember_words(reply.text)
 
 
 def _read_mail(agent: Agent) -> None:
@@ -140,6 +145,8 @@ def _keep_reply(agent: Agent, reply: Reply) -> None:
 
 def _handle_no_reply(agent: Agent, result: Result) -> None:
     tree = agent.tree
+    if agent.run.has_ended:
+        return
     match result:
         case MakeClosingCall(met) | NoMoreCalls(met):
             reason = f"{limits.named(met, tree.spender.budget) or 'the budget'} ran out"

@@ -26,6 +26,7 @@ class Compacting(Struct, frozen=True, tag="compacting"):
     """It must summarise its conversation before it goes on."""
 
     overflows: int  # how often the model has refused the conversation as too long
+    asks_in_full: bool = False  # it goes back to that phase afterwards
 
 
 class Closing(Struct, frozen=True, tag="closing"):
@@ -65,8 +66,12 @@ class Failed(Struct, frozen=True, tag="failed"):
     ran_out: bool = False
 
 
+class Erased(Struct, frozen=True, tag="erased"):
+    """Its session was deleted. It is kept only so that receipts add up."""
+
+
 Ending = Done | CutShort | Stopped | Failed
-Phase = Working | AskingInFull | Compacting | Closing | Ending
+Phase = Working | AskingInFull | Compacting | Closing | Ending | Erased
 
 CallKey = tuple[int, ...]  # a step of the conversation, and then a call's place in that step
 
@@ -118,7 +123,7 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     account: int
     kind: Literal["prompt", "script", "handoff"] = "prompt"
     stage: QueuedPrompt | QueuedScript | Begun
-    started_at: int = 0
+    started_at: int
     models: dict[str, Model]
     helper_model: str
     instructions: str = ""

@@ -3,7 +3,7 @@
 Its phase changes only by the moves below. Any other raises IllegalMove.
 
     Working ⇄ AskingInFull        ask_in_full, work
-    either  ⇄ Compacting          compact, work
+    either  ⇄ Compacting          compact, finish_compacting
     any of those → Closing        close
     any of those → an ending      end
 """
@@ -21,6 +21,7 @@ from outlayd.agent.records import (
     CutShort,
     Done,
     Ending,
+    Erased,
     Failed,
     Phase,
     RunRecord,
@@ -41,10 +42,10 @@ LAST_RESULTS_CHARS_MAX = 1500
 _ENDINGS = (Done, CutShort, Stopped, Failed)
 _MOVES: dict[type[Phase], tuple[type[Phase], ...]] = {
     Working: (AskingInFull, Compacting, Closing, *_ENDINGS),
-    AskingInFull: (Working, Compacting, Closing, *_ENDINGS),
-    Compacting: (Working, Compacting, Closing, *_ENDINGS),
+    AskingInFull: (Working, AskingInFull, Compacting, Closing, *_ENDINGS),
+    Compacting: (Working, AskingInFull, Compacting, Closing, *_ENDINGS),
     Closing: _ENDINGS,
-    **dict.fromkeys(_ENDINGS, ()),
+    **dict.fromkeys((*_ENDINGS, Erased), ()),
 }
 
 
@@ -91,7 +92,15 @@ class Run:
         self._move_to(AskingInFull())
 
     def compact(self, overflows: int) -> None:
-        self._move_to(Compacting(overflows))
+        phase = self.phase
+        asks_in_full = (
+            phase.asks_in_full if isinstance(phase, Compacting) else phase == AskingInFull()
+        )
+        self._move_to(Compacting(overflows, asks_in_full))
+
+    def finish_compacting(self) -> None:
+        asks_in_full = isinstance(self.phase, Compacting) and self.phase.asks_in_full
+        self._move_to(AskingInFull() if asks_in_full else Working())
 
     def close(self, reason: str) -> None:
         self._move_to(Closing(reason))

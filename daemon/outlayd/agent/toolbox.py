@@ -9,10 +9,10 @@ from outlayd.agent.records import TreeRecord
 from outlayd.conversation.entries import Opening
 from outlayd.providers.messages import Prefix, ToolSpec
 from outlayd.tools.access import offered
-from outlayd.tools.base import ToolOf
+from outlayd.tools.base import Effect, ToolOf
 from outlayd.workspace.workspace import Workspace
 
-_ALWAYS_OFFERED = ("budget", "delegate")
+_ALWAYS_OFFERED = ("report", "helper")  # by effect
 
 
 class Toolbox:
@@ -36,11 +36,16 @@ class Toolbox:
         self._specs = [
             ToolSpec(tool.name, tool.description, tool.parameters)
             for tool in usable
-            if tree.tools is None or tool.name in (*tree.tools, *_ALWAYS_OFFERED)
+            if tree.tools is None or tool.name in tree.tools or tool.effect in _ALWAYS_OFFERED
         ]
         self.allowed = {spec.name for spec in self._specs}
         self.for_every_helper = {tool.name for tool in usable if tool.effect in ("read", "report")}
         self._openings: dict[frozenset[str], Opening] = {}
+
+    def effect_of(self, name: str) -> Effect | None:
+        """None if there is no such tool."""
+        tool = self.tools.get(name)
+        return tool.effect if tool else None
 
     def opening(self, names: Collection[str]) -> Opening:
         """Runs with the same tools share a prefix, byte for byte."""

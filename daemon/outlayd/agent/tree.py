@@ -17,6 +17,7 @@ from outlayd.agent.records import (
     Closing,
     Done,
     Ending,
+    Erased,
     Failed,
     Parent,
     RunRecord,
@@ -25,6 +26,7 @@ from outlayd.agent.records import (
 )
 from outlayd.agent.run import Run
 from outlayd.budget.members import RunBudget
+from outlayd.config import SandboxConfig
 from outlayd.events import Feed
 from outlayd.metering.card import Progress
 from outlayd.metering.pauses import Work
@@ -215,3 +217,17 @@ class Tree:
 
     def fail_for_budget(self, message: str) -> None:
         self.fail(self.root, "budget", message)
+
+
+def erase_past_trees(store: Store, session: int) -> None:
+    """Of a session that is deleted. All that was said goes, and what receipts need stays."""
+    for tree in store.owned_by("trees", session, TreeRecord):
+        blank = replace(
+            tree, stage=Begun(), files_changed=[], environment={}, sandbox=SandboxConfig()
+        )
+        store.put("trees", tree.id, session, blank)
+        for run in store.owned_by("runs", tree.id, RunRecord):
+            bare = RunRecord(
+                id=run.id, parent=run.parent, title="(deleted)", model=run.model, phase=Erased()
+            )
+            store.put("runs", run.id, tree.id, bare)

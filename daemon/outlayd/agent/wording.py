@@ -71,6 +71,7 @@ MESSAGE = "A message from the user, sent while you were working:\n\n{text}"
 CUT_CALL = (
     "Not run: your reply was cut off at the output cap of {tokens} tokens. Send less at a time."
 )
+SCRIPT_FAILED = "The script failed: "
 NOT_RUN = "Not run: the work was stopped first."
 OUTCOME_UNKNOWN = (
     "Outcome unknown: this call was interrupted, and was not repeated. "

@@ -170,8 +170,8 @@ class Call(Request):
         return bisect_right(range(most + 1), room, key=cost) - 1
 
 
-class ToolTime(Request):
-    """A script's tool call, which takes only time."""
+class UnpaidWork(Request):
+    """Work that takes only time, such as a script's tool call."""
 
     __slots__ = ()
 

@@ -44,16 +44,16 @@ class CallKey(NamedTuple):
 class Booking:
     """A booked hold. It is charged nothing until it is sent, and then all until usage is known."""
 
-    __slots__ = ("charged", "sent_at_s", "usage")
+    __slots__ = ("charged", "priced_at_s", "usage")
 
     def __init__(self) -> None:
         self.usage: Usage | Literal["unknown"] = Usage()
-        self.sent_at_s = 0.0
+        self.priced_at_s = time.time()  # some prices change with the hour
         self.charged = NOTHING  # once it is settled
 
     def mark_sent(self) -> None:
         self.usage = "unknown"
-        self.sent_at_s = time.time()
+        self.priced_at_s = time.time()
 
 
 class Ledger:
@@ -134,7 +134,9 @@ class Ledger:
                 preset.apply(tree)
         for setting in settings:
             setting.apply(session, pool, trees)
-        self._rules.limits_changed([tree for tree in self._watchers if tree.session is session])
+        self._rules.limits_changed(
+            [tree for tree in self._watchers if session in tree.root_chain.accounts]
+        )
         self._changed(session, pool, *trees)
 
     def count_work(self, tree: TreeBudget, change: int) -> None:
@@ -286,7 +288,7 @@ def _settled(row: CallRow, booking: Booking, model: Model) -> CallRow:
     return row._replace(
         state="billed",
         tokens=usage.tokens,
-        nanos=model.price.cost_nanos(usage, booking.sent_at_s) if model.price else 0,
+        nanos=model.price.cost_nanos(usage, booking.priced_at_s) if model.price else 0,
         uncached_input=usage.uncached_input,
         cache_read=usage.cache_read,
         cache_write=usage.cache_write,

@@ -5,7 +5,7 @@ again, and park again. So a pause that has no steps withdraws itself only once a
 chance to come back.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from outlay_protocol import amounts, events
@@ -22,7 +22,7 @@ from outlayd.metering import card, limits
 from outlayd.metering.bounds import Quoters
 from outlayd.metering.ledger import Ledger
 from outlayd.metering.payer import Payer
-from outlayd.metering.records import SpenderRecord
+from outlayd.metering.records import Recorder
 from outlayd.questions.inbox import Sender
 from outlayd.questions.notes import Notes
 from outlayd.questions.questions import AboutBudget, Outcome, QuestionRecord, Questions
@@ -55,8 +55,7 @@ class Pauses:
         work: Work,
         budget: TreeBudget,
         payers: Mapping[RunBudget, Payer],
-        record: SpenderRecord,
-        save: Callable[[], None],
+        recorder: Recorder,
         ledger: Ledger,
         quoters: Quoters,
         questions: Questions,
@@ -67,8 +66,7 @@ class Pauses:
         self._work = work
         self._budget = budget
         self._payers = payers
-        self._record = record
-        self._save = save
+        self._recorder = recorder
         self._ledger = ledger
         self._quoters = quoters
         self._questions = questions
@@ -79,7 +77,7 @@ class Pauses:
     @property
     def current(self) -> QuestionRecord | None:
         """The pause that is open, if one is."""
-        pauses = self._record.pauses
+        pauses = self._recorder.record.pauses
         return self._questions.open.get(pauses[-1]) if pauses else None
 
     @property
@@ -104,7 +102,7 @@ class Pauses:
 
     def inbox_item(self, pause: QuestionRecord) -> InboxItem:
         text = f"Ran out of {limits.named(self.in_the_way, self._budget)}."
-        failures = (self._record.failures.get(payer.id) for payer in self._payers.values())
+        failures = (self._recorder.record.failures.get(payer.id) for payer in self._payers.values())
         if failure := next(filter(None, failures), None):
             text += f" Calls are failing: {failure}"
         command = f"outlay attach {self._feed.name}"
@@ -172,8 +170,7 @@ class Pauses:
 
     def _open(self, payer: Payer) -> None:
         pause = self._questions.ask(payer.id, AboutBudget(), self._notify)
-        self._record.pauses.append(pause.id)
-        self._save()
+        self._recorder.add_pause(pause.id)
         self._feed.emit(events.Paused(self.card(pause)))
 
     def _notify(self, pause: QuestionRecord) -> None:
@@ -187,8 +184,7 @@ class Pauses:
     def _go_on(self, more: Mapping[amounts.Unit, int]) -> None:
         raises = self._ledger.raises(self._budget, more)
         told = limits.raises(raises, self._budget)
-        self._record.raises += told
-        self._save()
+        self._recorder.add_raises(told)
         self.close("continue", told)
         self._ledger.go_on(self._budget, raises)
 

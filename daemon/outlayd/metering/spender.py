@@ -33,7 +33,7 @@ from outlayd.budget.requests import (
     MakeClosingCall,
     NoMoreCalls,
     Spawn,
-    ToolTime,
+    UnpaidWork,
 )
 from outlayd.events import Feed
 from outlayd.ids import name_of
@@ -43,7 +43,7 @@ from outlayd.metering.keyring import Keyring
 from outlayd.metering.ledger import CallKey, Ledger
 from outlayd.metering.pauses import Pauses, Work
 from outlayd.metering.payer import Payer
-from outlayd.metering.records import stored_spender
+from outlayd.metering.records import Recorder
 from outlayd.metering.retries import Retries, Retry
 from outlayd.metering.waits import Wait
 from outlayd.providers.credentials import Credentials
@@ -109,7 +109,8 @@ class Spender:
         self.id = id_
         self.budget = budget
         self.keyring = keyring
-        self.record = stored_spender(store, id_)
+        self._recorder = Recorder(id_, feed.session, store)
+        self.record = self._recorder.record
         self._work = work
         self._ledger = ledger
         self._quoters = quoters
@@ -126,8 +127,7 @@ class Spender:
             work=work,
             budget=budget,
             payers=self._payers,
-            record=self.record,
-            save=self._save,
+            recorder=self._recorder,
             ledger=ledger,
             quoters=quoters,
             questions=questions,
@@ -184,6 +184,7 @@ class Spender:
         """Each comes before its parent. Their grants and reserves go back."""
         for payer in payers:
             del self._payers[payer.budget]
+            self._recorder.forget_failure(payer.id)
         requests = [payer.request for payer in payers if payer.request]
         self._ledger.end([payer.budget for payer in payers], requests)
         self._questions.status_changed()
@@ -215,9 +216,9 @@ class Spender:
     def last_failure(self, payer: Payer) -> str | None:
         return self.record.failures.get(payer.id)
 
-    async def admit_tool(self, payer: Payer) -> bool:
-        """Whether the time limit leaves room for a tool's call that no model call led to."""
-        return not isinstance(await payer.ask(ToolTime(payer.budget)), Denied)
+    async def admit_unpaid_work(self, payer: Payer) -> bool:
+        """Whether the time limit leaves room for work that costs only time."""
+        return not isinstance(await payer.ask(UnpaidWork(payer.budget)), Denied)
 
     def size_reserve(self, payer: Payer, model: Model, size: Size) -> None:
         """Keep enough aside for a closing call of this size."""
@@ -245,6 +246,9 @@ class Spender:
 
         `is_wanted` is asked once the first attempt is admitted, which may be days later. What
         `prepare` stores is committed with each hold.
+
+        Any step here can make the ledger find that a limit has run out, for this payer or another.
+        So the `work` may be told to fail before this returns.
         """
         payer.will_call(model)
         quoter = self.quoter(model)
@@ -299,13 +303,10 @@ class Spender:
             await self._wait_to_retry(payer, response, retry)
 
     def _remember_failure(self, payer: Payer, response: Billed) -> None:
-        failures = self.record.failures
         if isinstance(response, Failure):
-            failures[payer.id] = response.message
-            self._save()
-        elif payer.id in failures:
-            del failures[payer.id]
-            self._save()
+            self._recorder.remember_failure(payer.id, response.message)
+        else:
+            self._recorder.forget_failure(payer.id)
 
     def _note_surprises(self, model: Model, hold: Hold, charged: Cost, response: Billed) -> None:
         if charged.tokens > hold.cost.tokens or charged.nanos > hold.cost.nanos:
@@ -349,6 +350,3 @@ class Spender:
                 await self.keyring.wait_for(model)
         finally:
             del self._lacking_keys[payer]
-
-    def _save(self) -> None:
-        self._store.put("spenders", self.id, self._feed.session, self.record)

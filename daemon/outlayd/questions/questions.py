@@ -48,7 +48,7 @@ class Questions:
         self,
         spender: int,
         timeout_ms: int | None,
-        stored: Iterable[QuestionRecord],
+        unheeded: Iterable[QuestionRecord],
         store: Store,
         feed: Feed,
     ) -> None:
@@ -56,7 +56,7 @@ class Questions:
         self.timeout_ms = timeout_ms  # how long a question waits; None is for ever
         self._store = store
         self._feed = feed
-        self.unheeded = {question.id: question for question in stored if not question.is_heeded}
+        self.unheeded = {question.id: question for question in unheeded}
         self.open = {id_: one for id_, one in self.unheeded.items() if one.outcome == "open"}
         self.shown = dict(self.open)  # the open ones that are on disk
 

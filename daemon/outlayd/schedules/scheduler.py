@@ -81,23 +81,25 @@ class Scheduler:
         given = {name: getattr(command, name) for name in command.__struct_fields__}
         del given["id"], given["key"], given["cron"]
         asked = StartRun(**given, default_on_exhausted="finish", attended=False)
-        record = ScheduleRecord(
-            id=0,
-            cron=command.cron,
-            start=replace(asked, environment=variables.storable(asked.environment)),
-            counted_from=0,
-            next_at=None,
-            most_tokens=None,
-            most_nanos=None,
-        )
-        if next(record.times.after(clock.now()), None) is None:
+        stored = replace(asked, environment=variables.storable(asked.environment))
+        now = clock.now()
+        first_firing = next(Cron(command.cron, stored.environment.get("TZ")).after(now), None)
+        if first_firing is None:
             raise Refusal("bad_request", f"the schedule {command.cron!r} never fires")
         if command.script and (error := await syntax_error(command.script)):
             raise Refusal("bad_request", f"the script cannot run: {error}")
-        record.most_tokens, record.most_nanos = (await self._plan_alone(asked, record.start)).most()
-        record.id = self._store.next_id("schedule")
+        most_tokens, most_nanos = (await self._plan_alone(asked, stored)).most()
+        record = ScheduleRecord(
+            id=self._store.next_id("schedule"),
+            cron=command.cron,
+            start=stored,
+            counted_from=int(now),
+            next_at=first_firing,
+            most_tokens=most_tokens,
+            most_nanos=most_nanos,
+        )
         self._records[record.id] = record
-        self._advance(record)
+        self._save(record)
         self._nap.cancel()
         return _view(record)
 

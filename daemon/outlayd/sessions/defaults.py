@@ -32,10 +32,10 @@ def write(path: Path, values: Values, preset: str | None) -> None:
 
     refuse_limits_of_a_tree(values)
     text = config.read_text(path)
-    setup = config.parse(text, path)
+    current = config.parse(text, path)
     if preset:
-        presets.find(preset, setup)
-    merged = {f: n for f, n in (from_config(setup) | values).items() if n is not None}
+        presets.find(preset, current)
+    merged = {f: n for f, n in (from_config(current) | values).items() if n is not None}
     check_range(merged.get("floor"), merged.get("ceiling"))
     typed = {
         field: f"{amounts.usd_string(n)}usd" if field == "usd" else _exact_tokens(n)

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from outlay_protocol.errors import Refusal
 from outlay_protocol.paths import Home
-from outlayd.agent.records import Begun, Done, RunRecord, TreeRecord
-from outlayd.config import SandboxConfig
+from outlayd.agent.records import TreeRecord
+from outlayd.agent.tree import erase_past_trees
 from outlayd.sessions.session import Session, SessionRecord
 from outlayd.sessions.sessions import Sessions
 from outlayd.store.store import Store
@@ -51,20 +51,10 @@ class History:
         if session.trees:
             remedy = f"`outlay stop {session.name}` first"
             raise Refusal("conflict", f"{session.name} is still working: {remedy}")
-        store = self._store
         id_ = session.record.id
-        store.erase_session(id_, session.name)
+        self._store.erase_session(id_, session.name)
         self._spaces.discard(id_)
-        for tree in store.owned_by("trees", id_, TreeRecord):
-            blank = replace(
-                tree, stage=Begun(), files_changed=[], environment={}, sandbox=SandboxConfig()
-            )
-            store.put("trees", tree.id, id_, blank)
-            for run in store.owned_by("runs", tree.id, RunRecord):
-                bare = RunRecord(
-                    id=run.id, parent=run.parent, title="(deleted)", model=run.model, phase=Done("")
-                )
-                store.put("runs", run.id, tree.id, bare)
+        erase_past_trees(self._store, id_)
         session.mark_deleted()
 
 

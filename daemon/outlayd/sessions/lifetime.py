@@ -125,7 +125,7 @@ class Lifetimes:
                     nursery.cancel_scope.cancel()
             finally:
                 if tree.root.has_ended:
-                    abandon_tool_calls(tree.root, conversation)
+                    abandon_tool_calls(tree.root, conversation, equipment.toolbox)
 
     async def _close(self, session: Session, tree: Tree) -> None:
         root = tree.root
@@ -175,7 +175,8 @@ def _open_conversation(tree: Tree, equipment: Equipment) -> Conversation:
         return equipment.conversations.restore(id_, root.model)
     opening = equipment.toolbox.opening(equipment.toolbox.allowed)
     conversation = equipment.conversations.restore(id_, root.model, opening)
-    abandon_tool_calls(root, conversation)  # if a restart kept the last prompt from doing so
+    # A restart may have kept the last prompt from doing this.
+    abandon_tool_calls(root, conversation, equipment.toolbox)
     match stage:
         case QueuedPrompt(text):
             conversation.add(Prompt(text))

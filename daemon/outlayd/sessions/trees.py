@@ -45,9 +45,8 @@ class TreeBuilder:
 
     def restore(self, session: Session, record: TreeRecord) -> Tree:
         runs = self._store.owned_by("runs", record.id, RunRecord)
-        asked = self._store.owned_by("questions", session.record.id, QuestionRecord)
-        its_own = [question for question in asked if question.spender == record.id]
-        return self._build(session, record, runs, its_own, record.environment, {})
+        asked = self._store.unheeded_questions(record.id, QuestionRecord)
+        return self._build(session, record, runs, asked, record.environment, {})
 
     def _build(
         self,

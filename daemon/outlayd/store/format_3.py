@@ -31,10 +31,12 @@ _SCHEMA = """
     alter table calls add column accounts text not null default '[]';
     create temporary table payers (id integer primary key, model text, accounts text);
 """
-_FILL_IN_CALLS = """
+_AFTERWARDS = """
     update calls set model = payers.model, accounts = payers.accounts
     from payers where payers.id = calls.payer;
     drop table payers;
+    create index unheeded_questions on questions (cast(body as text) ->> 'spender')
+        where cast(body as text) ->> 'is_heeded' is not true;
 """
 _KINDS = {"grant": "grant", "helper_tokens": "pool"}  # by the name of its limit on tokens
 
@@ -61,7 +63,7 @@ def migrate(database: apsw.Connection) -> None:
         question["asker"] = question.pop("run")
         question["is_heeded"] = id_ not in unheeded
         _update(database, "questions", id_, question)
-    database.execute(_FILL_IN_CALLS)
+    database.execute(_AFTERWARDS)
 
 
 def _migrate_tree(database: apsw.Connection, tree: Json, session: Json) -> set[int]:
@@ -79,10 +81,13 @@ def _migrate_tree(database: apsw.Connection, tree: Json, session: Json) -> set[i
             run["parent"] = {"run": parent, "call": run.pop("call", [])}
         row = (run_id, run["model"], encode(accounts).decode())
         database.execute("insert into payers values (?, ?, ?)", row)
-        if failure := run.pop("failure", None):
+        failure = run.pop("failure", None)
+        if failure and "ending" not in run:
             failures[run_id] = failure
         unheeded.add(run.pop("approval", None))
         run["phase"] = _phase(run, "provider" if parent else error_code or "internal")
+        if session.get("deleted"):
+            run["phase"] = {"type": "erased"}
         run.pop("tokens", None)  # its calls add up to these
         run.pop("nanos", None)
         _update(database, "runs", run_id, run)
@@ -97,6 +102,7 @@ def _migrate_tree(database: apsw.Connection, tree: Json, session: Json) -> set[i
     tree |= _kind_and_stage(
         tree.pop("prompt"), tree.pop("script", None), tree.pop("handoff", False)
     )
+    tree["started_at"] = session["updated_at"]
     _update(database, "trees", id_, tree)
     return set(filter(None, unheeded))
 
@@ -119,7 +125,7 @@ def _phase(run: Json, error_code: str) -> Json:
     if closing:
         return {"type": "closing", "reason": closing}
     if overflows is not None:
-        return {"type": "compacting", "overflows": overflows}
+        return {"type": "compacting", "overflows": overflows, "asks_in_full": needs_full_output}
     return {"type": "asking in full" if needs_full_output else "working"}
 
 

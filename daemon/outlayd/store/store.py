@@ -127,6 +127,15 @@ class Store:
         rows = self._read(f"select body from {table} where owner = ? order by id", owner)
         return [decode(body, type=kind) for (body,) in rows]
 
+    def unheeded_questions(self, spender: int, kind: type[T]) -> list[T]:
+        sql = """
+            select body from questions indexed by unheeded_questions
+            where cast(body as text) ->> 'spender' = ?
+                and cast(body as text) ->> 'is_heeded' is not true
+            order by id
+        """
+        return [decode(body, type=kind) for (body,) in self._read(sql, spender)]
+
     def all(self, table: Table, kind: type[T], *, latest: int = -1) -> list[T]:
         rows = self._read(f"select body from {table} order by id desc limit ?", latest)
         return [decode(body, type=kind) for (body,) in rows][::-1]

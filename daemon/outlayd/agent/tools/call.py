@@ -7,7 +7,7 @@ from typing import NamedTuple
 from outlayd.agent import wording
 from outlayd.agent.agent import Agent
 from outlayd.agent.records import CallKey
-from outlayd.conversation.entries import Place
+from outlayd.conversation.entries import Place, is_in_script
 from outlayd.text import one_line
 from outlayd.tools.base import Context, Output, ToolError, ToolOf
 
@@ -22,6 +22,10 @@ class Call(Context):
     @property
     def key(self) -> CallKey:
         return self.agent.conversation.step, *self.place
+
+    @property
+    def is_a_scripts(self) -> bool:
+        return is_in_script(self.place)
 
 
 class Later(NamedTuple):

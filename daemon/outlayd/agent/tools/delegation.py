@@ -47,7 +47,9 @@ async def delegate(call: Call, asked: Delegate) -> Later:
 
     async def output() -> Output:
         await jobs.wait_for(job)
-        return _for_a_script(job.worker) if call.exact else _for_a_model(call.agent, job.worker)
+        return (
+            _for_a_script(job.worker) if call.is_a_scripts else _for_a_model(call.agent, job.worker)
+        )
 
     return Later(output)
 
@@ -71,7 +73,12 @@ async def _start(call: Call, asked: Delegate) -> Job[Run]:
 
     with parent.jobs.about_to_start(call.upcoming):
         admitted = await tree.spender.admit_helper(
-            parent.payer, model, first_call, tokens, catchable=call.exact, among=len(call.upcoming)
+            parent.payer,
+            model,
+            first_call,
+            tokens,
+            catchable=call.is_a_scripts,
+            among=len(call.upcoming),
         )
     if isinstance(admitted, Denied):
         raise _refusal(agent, admitted)

@@ -5,6 +5,7 @@ has its intent on disk before it starts, so that after a restart it is never mad
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -21,18 +22,12 @@ from outlayd.metering.waits import Wait
 from outlayd.providers.messages import ToolCall
 from outlayd.text import last_of, one_line
 from outlayd.tools.access import questions
-from outlayd.tools.base import Effect, Output, ToolError
+from outlayd.tools.base import Output, ToolError
 from outlayd.tools.oversight import after_interruption
 
 SHOWN_CHARS_MAX = 4000
 
 _decode_object = msgspec.json.Decoder(dict[str, object]).decode
-
-
-def effect_of(agent: Agent, call: ToolCall) -> Effect | None:
-    """None if there is no such tool."""
-    tool = agent.equipment.toolbox.tools.get(call.name)
-    return tool.effect if tool else None
 
 
 async def dispatch(
@@ -43,7 +38,36 @@ async def dispatch(
     upcoming: Sequence[str] = (),
 ) -> Output | Later:
     """The caller must store an Output before it next waits."""
-    call = Call(
+    call = _call(agent, place, seen, upcoming)
+    effect = agent.equipment.toolbox.effect_of(tool_call.name)
+    if effect == "helper":
+        return await _start_helper(call, tool_call)
+    if not _began_before_a_restart(call):
+        _announce(call, tool_call)
+    try:
+        output = await _carry_out(call, tool_call)
+        assert isinstance(output, Output)
+    except ToolError as error:
+        output = _refusal(error)
+        if effect == "script" and not call.is_a_scripts:
+            output = replace(output, text=wording.SCRIPT_FAILED + output.text, bare=output.text)
+    agent.tree.approvals.forget(agent.run.id)
+    output = _masked(call, output)
+    _report(call, output, is_shown=effect == "command")
+    return output
+
+
+def refuse(agent: Agent, place: Place, tool_call: ToolCall, error: ToolError) -> Output:
+    """Clients hear of the call as of any other that failed."""
+    call = _call(agent, place, {}, ())
+    output = _refusal(error)
+    _announce(call, tool_call)
+    _report(call, output, is_shown=False)
+    return output
+
+
+def _call(agent: Agent, place: Place, seen: Mapping[str, str], upcoming: Sequence[str]) -> Call:
+    return Call(
         agent.equipment.toolbox.workspace,
         agent.run.name,
         seen,
@@ -53,31 +77,27 @@ async def dispatch(
         place=place,
         upcoming=upcoming,
     )
-    effect = effect_of(agent, tool_call)
-    # Clients see a helper as a run, and hear of its call only if a model's was refused.
-    if effect != "helper" and not _began_before_a_restart(call):
-        _announce(call, tool_call)
+
+
+def _refusal(error: ToolError) -> Output:
+    return Output(str(error), is_error=True, ran_out=isinstance(error, Unaffordable))
+
+
+async def _start_helper(call: Call, tool_call: ToolCall) -> Output | Later:
+    """Clients see a helper as a run. They hear of its call only if a model's is refused."""
     try:
-        result = await _carry_out(call, tool_call)
+        return await _carry_out(call, tool_call)
     except ToolError as error:
-        result = Output(str(error), is_error=True, ran_out=isinstance(error, Unaffordable))
-    if isinstance(result, Later):
-        return result
-    agent.tree.approvals.forget(agent.run.id)
-    output = _masked(call, result)
-    if effect == "helper":
-        if call.exact:
-            return output
-        _announce(call, tool_call)
-    _report(call, output, is_shown=effect == "command")
-    return output
+        if call.is_a_scripts:
+            return _refusal(error)
+        return refuse(call.agent, call.place, tool_call, error)
 
 
 def _began_before_a_restart(call: Call) -> bool:
     agent = call.agent
     if agent.conversation.intent == call.place or agent.tree.approvals.has_asked(agent.run.id):
         return True
-    if call.exact:
+    if call.is_a_scripts:
         return False
     is_a_script_with_a_journal = call.place[0] in agent.conversation.journals
     return is_a_script_with_a_journal or agent.run.jobs.has_any_within(call.key)
@@ -102,7 +122,7 @@ async def _carry_out(call: Call, tool_call: ToolCall) -> Output | Later:
 def _tool_for(call: Call, name: str) -> Row:
     agent = call.agent
     tool = agent.equipment.toolbox.tools.get(name)
-    if tool is None or (tool.effect == "script" and call.exact):
+    if tool is None or (tool.effect == "script" and call.is_a_scripts):
         raise no_such_tool(agent, name)
     # A person's own script runs, whatever tools its agent offers to models.
     if name in agent.tool_names or (tool.effect == "script" and agent.is_script):
@@ -124,12 +144,9 @@ async def _act(call: Call, tool: Row, arguments: Any, detail: str) -> Output | L
 
 
 def _masked(call: Call, output: Output) -> Output:
-    def masked(text: str | None) -> str | None:
-        return text and call.workspace.masked(text, call.person)
-
-    return replace(
-        output, text=masked(output.text), diff=masked(output.diff), bare=masked(output.bare)
-    )
+    """`bare` is left as it is: only the person sees it, as their own script's answer."""
+    masked = partial(call.workspace.masked, person=call.person)
+    return replace(output, text=masked(output.text), diff=output.diff and masked(output.diff))
 
 
 def _announce(call: Call, tool_call: ToolCall) -> None:
@@ -141,7 +158,9 @@ def _announce(call: Call, tool_call: ToolCall) -> None:
 
 def _report(call: Call, output: Output, *, is_shown: bool) -> None:
     tree = call.agent.tree
-    error = one_line(output.bare or output.text, 200) if output.is_error else None
+    error = None
+    if output.is_error:
+        error = one_line(call.workspace.masked(output.bare or output.text, call.person), 200)
     shown = last_of(output.text, SHOWN_CHARS_MAX) if is_shown else None
     tree.feed.emit(events.ToolEnded(call.run, _name_of(call), error, output.diff, shown))
     if output.changed:

@@ -17,7 +17,7 @@ from outlayd.agent import figures, wording
 from outlayd.agent.agent import Agent
 from outlayd.agent.records import CutShort, Done
 from outlayd.agent.tools.call import Call, Later, Unaffordable, no_such_tool
-from outlayd.agent.tools.dispatcher import dispatch, effect_of
+from outlayd.agent.tools.dispatcher import dispatch, refuse
 from outlayd.metering import waits
 from outlayd.metering.waits import NO_WAIT, Wait
 from outlayd.providers.messages import Reply, ToolCall
@@ -66,7 +66,7 @@ async def run_script(call: Call, asked: RunScript) -> Output:
     for job in its_jobs:
         await jobs.wait_for(job)
     logged = "".join(f"[log] {line}\n" for line in logs)
-    text = cut_output(f"The script failed: {ended.text}" if ended.failed else ended.text)
+    text = cut_output(wording.SCRIPT_FAILED + ended.text if ended.failed else ended.text)
     return Output(logged + text, is_error=ended.failed, bare=ended.text, ran_out=ended.exhausted)
 
 
@@ -161,11 +161,13 @@ class _ScriptHost:
 
     async def _call_tool(self, call: HostCall, tool_call: ToolCall) -> None:
         agent = self._agent
-        if not await agent.tree.spender.admit_tool(agent.run.payer):
+        if not await agent.tree.spender.admit_unpaid_work(agent.run.payer):
             raise Unaffordable(wording.OUT_OF_TIME)
-        effect = effect_of(agent, tool_call)
+        effect = agent.equipment.toolbox.effect_of(tool_call.name)
         if effect == "helper":  # that is `ctx.delegate`
-            raise no_such_tool(agent, tool_call.name)
+            error = no_such_tool(agent, tool_call.name)
+            self._settle_with(call, refuse(agent, (self._index, call.number), tool_call, error))
+            return
         with agent.run.payer.waiting(Wait(waits.TOOL) if effect == "read" else NO_WAIT):
             await self._dispatch(call, tool_call, deque())
 
