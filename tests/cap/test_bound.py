@@ -18,6 +18,13 @@ await ctx.parallel([ctx.delegate(f"part {n}", token_budget=(30_000, 50_000)) for
 """
 
 
+class WholeBodyMeter(HostileMeter):
+    """It also bills the bytes that a reply gains when it is sent back."""
+
+    def input_tokens(self, turn, items):
+        return HOSTED_HIDDEN_TOKENS + len(turn.exchange.body)
+
+
 def nested(**grant):
     """The root starts two leads, and each lead starts two helpers that never finish."""
     work = fan_out(0, 39)
@@ -155,16 +162,22 @@ async def test_a_message_that_comes_while_a_call_is_parked_is_held_for(rig, worl
 
 
 async def test_the_bytes_that_wrap_a_replys_tool_calls_are_held_for(rig, world):
-    class WholeBodyMeter(HostileMeter):
-        def input_tokens(self, turn, items):
-            return HOSTED_HIDDEN_TOKENS + len(turn.exchange.body)
-
     reads = [call("read_file", path=f"f{number}.txt", end=1) for number in range(8)]
     world.provider.meter = WholeBodyMeter(HOSTED_HIDDEN_TOKENS)
     rig.script = lambda turn: say("end") if turn.step else use(*reads)
     await world.run()
     turn, account = rig.calls[1]
     assert turn.billed <= account.held.tokens
+
+
+async def test_the_longest_note_that_follows_tool_results_is_held_for(rig, world):
+    """Under the usual meter, the room held for wrapping a tool call would cover a short note."""
+    world.provider.meter = WholeBodyMeter(HOSTED_HIDDEN_TOKENS)
+    read = call("read_file", path="f0.txt", end=1)
+    rig.script = lambda turn: use(read) if turn.step < 4 else say("end")
+    status = await world.run(tokens="1m", usd="5", helper_tokens="500k")
+    assert b"tokens for helpers. You are repeating" in world.provider.turns[-1].exchange.body
+    await rig.audit(status)
 
 
 async def test_an_output_margin_is_held_beyond_the_cap(rig, world):
