@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from outlayd.tools.base import Context, ToolError, printable
-from outlayd.workspace.paths import as_folder, home_folder, within
+from outlayd.workspace.paths import as_folder, home_folder, outside, within
 from outlayd.workspace.workspace import Workspace
 
 _WITHHELD = (
@@ -44,13 +44,10 @@ def resolve(context: Context, path: str) -> str:
 def not_private(workspace: Workspace, reals: list[str]) -> list[str]:
     """Those that are not Outlay's own files or the person's credentials."""
     guards = workspace.guards
-    private = [*guards.homes.private_paths(), "/proc"]  # which shows the daemon's keys
+    private = ["/proc"]  # which shows the daemon's keys
     if workspace.access != "full":
         private += guards.credentials
-    # In lower case, since some file systems ignore case.
-    prefixes = tuple(f"{path}/".lower() for path in private)
-    passing = (real for real in reals if not f"{real}/".lower().startswith(prefixes))
-    return guards.homes.without_disguised(passing)
+    return guards.homes.without_private(outside(private, reals))
 
 
 def withheld(context: Context, files: list[str]) -> set[str]:

@@ -108,10 +108,11 @@ class Homes:
         """The real paths of all their files."""
         return self._find().reals
 
-    def without_disguised(self, reals: Iterable[str]) -> list[str]:
-        """Those that are neither a hard link to such a file, nor in a home that is not listed."""
-        linked = self._find().hard_linked
-        passing = (real for real in reals if not home_around(real))
+    def without_private(self, reals: Iterable[str]) -> list[str]:
+        """Those that are no such file, no hard link to one, and in no home that is not listed."""
+        found = self._find()
+        linked = found.hard_linked
+        passing = (real for real in paths.outside(found.reals, reals) if not home_around(real))
         return [real for real in passing if not (linked and _identity(real) in linked)]
 
     def forget_links(self) -> None:

@@ -6,7 +6,7 @@ command puts in its way between the two leads nowhere.
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -21,6 +21,12 @@ def as_folder(path: str) -> str:
 
 def within(path: str, folder: str) -> bool:
     return as_folder(path).startswith(as_folder(folder))
+
+
+def outside(places: Iterable[str], reals: Iterable[str]) -> Iterator[str]:
+    """Those that lie within none of the places. It ignores case, as some file systems do."""
+    prefixes = tuple(f"{place}/".lower() for place in places)
+    return (real for real in reals if not f"{real}/".lower().startswith(prefixes))
 
 
 def upwards(path: str) -> Iterator[str]:
