@@ -18,6 +18,7 @@ ERROR_TIMEOUT_S = 10
 USAGE_TIMEOUT_S = 30  # from the stop reason to the usage
 HANG_UP_TIMEOUT_S = 1  # from the last event to the end of the body, which frees the connection
 SILENCES_MAX = 12  # a whole call may last this many times the silence that it is allowed
+DEADLINE_STEP_S = 0.01  # events come in bursts, and moving the deadline for each one is slow
 MESSAGE_CHARS_MAX = 600
 _TARGETS_MAX = 64
 
@@ -96,7 +97,9 @@ async def _read(
             timer.deadline = min(timer.deadline, trio.current_time() + USAGE_TIMEOUT_S)
         elif stream.size > size:
             size = stream.size
-            timer.deadline = min(latest, trio.current_time() + silence_s)
+            deadline = min(latest, trio.current_time() + silence_s)
+            if abs(deadline - timer.deadline) > DEADLINE_STEP_S:
+                timer.deadline = deadline
     if not stream.began and opening.lstrip().startswith((b"{", b"[", b"<")):
         return errors.from_plain_body(stream.model, opening[:ERROR_BYTES_MAX])
     return stream.outcome()
