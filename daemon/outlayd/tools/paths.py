@@ -31,7 +31,7 @@ def resolve(context: Context, path: str) -> str:
     named = absolute(workspace, path)
     real = os.path.realpath(named)
     if workspace.access != "full" and not within(real, str(workspace.directory)):
-        readable = map(os.path.realpath, workspace.guards.readable())
+        readable = workspace.guards.readable_reals()
         if not any(within(real, place) for place in readable):
             raise _outside(workspace, path)
     if not not_private(workspace, [real]):

@@ -69,13 +69,17 @@ class Guards:
             if not any(trusted.holds(link) for link in paths.links_on_the_way(path))
         ]
 
+    def readable_reals(self) -> list[str]:
+        """The same paths, with their links resolved."""
+        return list(map(os.path.realpath, self.readable()))
+
     @cached_property
     def credentials(self) -> list[str]:
         """The usual ones, except any that the session was started in or that config names."""
         home = os.path.realpath(self._home_folder)
         places = (f"{home}/{name}" for name in secrets.CREDENTIALS)
         reals = (os.path.realpath(path) if os.path.lexists(path) else path for path in places)
-        wanted = [self.directory, *map(os.path.realpath, self.readable())]
+        wanted = [self.directory, *self.readable_reals()]
         return [real for real in reals if not any(paths.within(path, real) for path in wanted)]
 
     def withheld(self, files: Iterable[str], allowed_kinds: Collection[str]) -> set[str]:
@@ -88,7 +92,7 @@ class Guards:
             self._links |= {
                 os.path.realpath(name): name for name in names - found if _is_secret_link(name)
             }
-        named = set(map(os.path.realpath, self.readable())) if found else set()
+        named = set(self.readable_reals()) if found else set()
         withheld = {real for real in found - named if kind_of_allowing(real) not in allowed_kinds}
         for real in withheld:
             self._learn_values(real)
@@ -100,7 +104,7 @@ class Guards:
 
     def look_at_the_top(self, allowed_kinds: Collection[str]) -> None:
         """Learn the likeliest secrets, and where their links lead, with no survey."""
-        for real in map(os.path.realpath, self.readable()):
+        for real in self.readable_reals():
             if not paths.within(real, self.project.top):
                 self._learn_values(real)  # a tool's settings are shown for the tool, not the model
         with suppress(OSError):
